@@ -1,0 +1,1 @@
+"""Ranked, priced ads from an ad inventory and click logs."""

@@ -1,0 +1,1 @@
+"""Table schemas, readers, checks, and the arrays that everything above works on."""

@@ -1,0 +1,1 @@
+"""The solver, its losses, and trees."""

@@ -1,0 +1,1 @@
+"""The saved thing: rank(), predict() and its file format."""

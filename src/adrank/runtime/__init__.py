@@ -1,0 +1,1 @@
+"""What every layer needs: errors, progress, compiled kernels and threads."""

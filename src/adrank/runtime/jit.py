@@ -1,0 +1,38 @@
+"""The one way to declare a compiled kernel."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from adrank.runtime.progress import say
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+_OPTIONS = {"nogil": True, "cache": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+
+
+def kernel(function: Function) -> Function:
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+class _CompileNotice(event.Listener):
+    """Explains the wait. numba sends this event only when its cache has no answer."""
+
+    def __init__(self) -> None:
+        self.announced: set[str] = set()
+
+    def on_start(self, started: event.Event) -> None:
+        package, _, rest = started.data["dispatcher"].py_func.__module__.partition(".")
+        layer = rest.partition(".")[0]
+        if package == "adrank" and layer not in self.announced:
+            self.announced.add(layer)
+            say("Compiling the %s kernels (once; they are cached for later runs)", layer)
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

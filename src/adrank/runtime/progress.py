@@ -1,0 +1,7 @@
+"""Progress goes to the `adrank` logger, which the command line prints on stderr."""
+
+import logging
+
+logger = logging.getLogger("adrank")
+say = logger.info
+warn = logger.warning

@@ -1,0 +1,39 @@
+"""A thread pool for kernels. Work is divided by the data, so the thread count never changes a result."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+from adrank.runtime.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_NAME = "adrank-worker"
+
+
+def worker_count() -> int:
+    """`ADRANK_THREADS`, or else the cores that this process may use."""
+    setting = os.environ.get("ADRANK_THREADS")
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise InputError(f"ADRANK_THREADS is {setting!r}. Set it to a whole number of at least 1.")
+    return int(setting)
+
+
+@cache
+def _pool(workers: int, process_id: int) -> ThreadPoolExecutor:
+    # Keyed by process, because a fork keeps the pool and loses its threads.
+    return ThreadPoolExecutor(workers, thread_name_prefix=_NAME)
+
+
+def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Results in the order of `items`. A call from inside a worker runs there, so nesting cannot deadlock."""
+    items = list(items)
+    if len(items) < 2 or worker_count() == 1 or threading.current_thread().name.startswith(_NAME):
+        return [function(item) for item in items]
+    return list(_pool(worker_count(), os.getpid()).map(function, items))

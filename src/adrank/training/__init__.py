@@ -1,0 +1,1 @@
+"""Split, fit, choose, calibrate and compare."""
