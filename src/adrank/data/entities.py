@@ -1,0 +1,62 @@
+"""The ads, users and pages tables, from frames to arrays."""
+
+import numpy as np
+import polars as pl
+
+from adrank.data import checks
+from adrank.data.files import Source
+from adrank.data.frames import Frame, read_frame
+from adrank.data.keys import keys_of
+from adrank.data.ragged import INDEX, offsets_of
+from adrank.data.schema import ADS, Kind, Reading, Schema
+from adrank.data.table import NO_MONEY, Labels, Strings, Table
+
+
+def read_entities(source: Source, schema: Schema, reading: Reading) -> tuple[Table, Frame]:
+    frame = read_frame(source, schema, reading)
+    return checked_table(frame), frame
+
+
+def checked_table(frame: Frame) -> Table:
+    """Rows in order of id, so that the file's order means nothing and a row number breaks ties."""
+    checks.id_is_unique(frame)
+    if frame.schema is ADS:
+        checks.campaign_has_one_budget(frame)
+    name = frame.schema.needed[0]
+    values = frame.values.unique(name).sort(name)
+    return to_table(values[name], values.select(pl.exclude(name, "^__.*__$")), frame.schema.kinds)
+
+
+def to_table(ids: pl.Series, columns: pl.DataFrame, kinds: dict[str, Kind]) -> Table:
+    table = Table(_strings(ids.fill_null("")), keys_of(ids.to_list()))
+    for column in columns:
+        if column.null_count() == len(column):
+            continue
+        if kinds.get(column.name) == "money":
+            table.numbers[column.name] = column.fill_null(NO_MONEY).to_numpy(writable=True)
+        elif column.dtype.is_numeric():
+            table.numbers[column.name] = column.cast(pl.Float64).to_numpy(writable=True)
+        else:
+            table.labels[column.name] = _labels(column)
+    return table
+
+
+def coded(column: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """The distinct strings in order, and each row's number among them (-1 for null)."""
+    names = column.drop_nulls().unique().sort()
+    codes = column.cast(pl.Enum(names)).to_physical().cast(pl.Int32).fill_null(-1)
+    return names, codes.to_numpy(writable=True)
+
+
+def _strings(column: pl.Series) -> Strings:
+    utf8 = bytearray(column.str.join("").cast(pl.Binary).item())
+    return Strings(offsets_of(column.str.len_bytes().to_numpy()), np.frombuffer(utf8, np.uint8))
+
+
+def _labels(column: pl.Series) -> Labels:
+    if column.dtype == pl.String:
+        lengths, flat = column.is_not_null(), column
+    else:
+        lengths, flat = column.list.len().fill_null(0), column.explode()
+    names, codes = coded(flat.drop_nulls())
+    return Labels(offsets_of(lengths.to_numpy()), codes.astype(INDEX), _strings(names))

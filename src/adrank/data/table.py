@@ -1,0 +1,141 @@
+"""Ads, users, pages, queries and contexts as arrays that can be memory-mapped."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
+
+import numpy as np
+from msgspec import Struct
+
+from adrank.data.keys import KEY, keys_of
+from adrank.data.ragged import INDEX, lengths_of, offsets_of, take_runs
+
+# Money is whole millionths of the currency's main unit.
+MICROS = 1_000_000
+NO_MONEY = -1
+MAX_MONEY = 1_000_000_000
+
+
+class Strings(Struct):
+    offsets: np.ndarray
+    utf8: np.ndarray
+
+    @staticmethod
+    def of(texts: Iterable[str]) -> "Strings":
+        encoded = [text.encode(errors="replace") for text in texts]
+        return Strings(
+            offsets_of(list(map(len, encoded))), np.frombuffer(bytearray().join(encoded), np.uint8)
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, at: int) -> str:
+        return self.utf8[self.offsets[at] : self.offsets[at + 1]].tobytes().decode()
+
+    def tolist(self) -> list[str]:
+        utf8 = self.utf8.tobytes()
+        return [utf8[start:stop].decode() for start, stop in pairwise(self.offsets.tolist())]
+
+    def take(self, rows: np.ndarray) -> "Strings":
+        offsets, sources = take_runs(self.offsets, rows)
+        return Strings(offsets, self.utf8[sources])
+
+
+class Labels(Struct):
+    """For each row a list of strings, each distinct string stored once. A text or a category is a list of one."""
+
+    offsets: np.ndarray
+    codes: np.ndarray
+    names: Strings
+
+    @staticmethod
+    def of(rows: Sequence[Sequence[str]]) -> "Labels":
+        flat = list(chain.from_iterable(rows))
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(flat))}
+        codes = np.fromiter(map(numbers.__getitem__, flat), INDEX, len(flat))
+        return Labels(offsets_of(list(map(len, rows))), codes, Strings.of(numbers))
+
+    @staticmethod
+    def blank(rows: int) -> "Labels":
+        return Labels(np.zeros(rows + 1, INDEX), np.empty(0, INDEX), Strings.of([]))
+
+    def row(self, at: int) -> list[str]:
+        return [self.names[code] for code in self.codes[self.offsets[at] : self.offsets[at + 1]]]
+
+    def first(self, at: int) -> str | None:
+        start = self.offsets[at]
+        return self.names[self.codes[start]] if start < self.offsets[at + 1] else None
+
+    def tolist(self) -> list[list[str]]:
+        names = self.names.tolist()
+        flat = [names[code] for code in self.codes.tolist()]
+        return [flat[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+
+    def first_keys(self) -> np.ndarray:
+        keys, filled = np.zeros(len(self.offsets) - 1, KEY), lengths_of(self.offsets) > 0
+        keys[filled] = keys_of(self.names.tolist())[self.codes[self.offsets[:-1][filled]]]
+        return keys
+
+    def take(self, rows: np.ndarray) -> "Labels":
+        """Row -1 is blank."""
+        padded = np.append(self.offsets, self.offsets[-1:])
+        offsets, sources = take_runs(padded, np.where(rows < 0, len(padded) - 2, rows))
+        used, codes = np.unique(self.codes[sources], return_inverse=True)
+        return Labels(offsets, codes.astype(INDEX), self.names.take(used))
+
+    def filled_from(self, other: "Labels") -> "Labels":
+        """These rows, with `other`'s in place of the blank ones."""
+        both = Labels(
+            _stacked(self.offsets, other.offsets),
+            np.concatenate([self.codes, other.codes + INDEX(len(self.names))]),
+            Strings(
+                _stacked(self.names.offsets, other.names.offsets),
+                np.append(self.names.utf8, other.names.utf8),
+            ),
+        )
+        lengths = lengths_of(self.offsets)
+        return both.take(np.arange(len(lengths)) + len(lengths) * (lengths == 0))
+
+
+def _stacked(upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
+    return np.concatenate([upper[:-1], lower + upper[-1]])
+
+
+def is_missing(values: np.ndarray) -> np.ndarray:
+    return values == NO_MONEY if values.dtype.kind == "i" else np.isnan(values)
+
+
+class Table(Struct):
+    ids: Strings
+    keys: np.ndarray
+    labels: dict[str, Labels] = {}
+    numbers: dict[str, np.ndarray] = {}  # float64 with NaN, or money as int64 with NO_MONEY
+
+    @staticmethod
+    def of(ids: Sequence[str]) -> "Table":
+        return Table(Strings.of(ids), keys_of(ids))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def text(self, column: str, row: int) -> str | None:
+        return self.labels[column].first(row) if column in self.labels else None
+
+    def texts(self, column: str) -> list[str]:
+        """The column with each row's strings joined, and "" for a blank."""
+        if column not in self.labels:
+            return [""] * len(self)
+        return [" | ".join(row) for row in self.labels[column].tolist()]
+
+    def filled_from(self, other: "Table", rows: np.ndarray) -> "Table":
+        """This table, with what it lacks taken from the given rows of `other` (-1 for none)."""
+        labels, numbers = dict(self.labels), dict(self.numbers)
+        for name, column in other.labels.items():
+            theirs = column.take(rows)
+            labels[name] = labels[name].filled_from(theirs) if name in labels else theirs
+        for name, values in other.numbers.items():
+            values = np.append(values, NO_MONEY if values.dtype.kind == "i" else np.nan)[rows]
+            numbers[name] = (
+                np.where(is_missing(numbers[name]), values, numbers[name]) if name in numbers else values
+            )
+        return Table(self.ids, self.keys, labels, numbers)
