@@ -16,7 +16,8 @@ _CURRENCY = r"\p{Sc}|\b(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|INR)\b"
 _NO_NUMBER = ["-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"]
 # A number under each decimal mark. The other mark may group digits, in the Western or the Indian way.
 _WRITTEN = {
-    mark: rf"^[+-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{2,3}})*[{group}][0-9]{{3}})(?:[{mark}][0-9]*)?(?:e[+-]?[0-9]+)?$"
+    mark: rf"^[+-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{2,3}})*[{group}][0-9]{{3}})"
+    rf"(?:[{mark}][0-9]*)?(?:e[+-]?[0-9]+)?$"
     for mark, group in ((".", ", '’"), (",", ". '’"))
 }
 _TRUTHS = {**dict.fromkeys(["true", "t", "yes", "y"], "1"), **dict.fromkeys(["false", "f", "no", "n"], "0")}

@@ -6,6 +6,7 @@ Rules about a single cell (a click of `maybe`, a mixed time format) are checked 
 import polars as pl
 
 from adrank.data.frames import Frame
+from adrank.data.schema import plain_name
 from adrank.runtime.errors import InputError
 
 MAX_POSITION = 1_000_000
@@ -84,6 +85,16 @@ def log_has_clicks_and_skips(log: Frame, clicks: float, impressions: float) -> N
             f"{log.name}: all of its {rows} are clicks, so there is nothing to learn. "
             "Give the log of impressions, and this file with --clicks."
         )
+
+
+def named_features_are_there(log: Frame, names: list[str]) -> None:
+    for name in names:
+        plain = plain_name(name)
+        if plain not in log.features and plain not in log.values:
+            cause = "is empty or nested" if plain in log.left_out else "is not among its free columns"
+            raise InputError(
+                f"{log.name}: --feature {name} {cause}. Choose from: {', '.join(log.left_out) or 'none'}."
+            )
 
 
 def ads_missing_from_table(log: Frame, missing: pl.Series) -> str | None:

@@ -128,13 +128,13 @@ def _columns_of(
     for name in needed:
         if name not in headers and not (report and name == "ad_id"):
             raise InputError(
-                f"{table.place}: no column is {name}. The columns are {', '.join(map(repr, table.headers[:30]))}. "
-                f"Name the right one with --column {name}=NAME."
+                f"{table.place}: no column is {name}. The columns are "
+                f"{', '.join(map(repr, table.headers[:30]))}. Name the right one with --column {name}=NAME."
             )
     frame = pl.DataFrame(thread_map(stripped, table.frame.get_columns()))
     described = [headers[name] for name in ("request_id", "title", "user_id") if name in headers]
     blank, total = _blank_and_total_rows(frame, identity or [headers[schema.needed[0]]], described)
-    reasons = {
+    reasons: dict[str, Any] = {
         "title": table.title_rows,
         "blank": frame[ROW].filter(blank),
         "total": frame[ROW].filter(total),

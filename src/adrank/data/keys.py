@@ -22,13 +22,18 @@ def keys_of(texts: Iterable[str | None]) -> np.ndarray:
 
 
 @kernel
+def mix_two(left: np.uint64, right: np.uint64) -> np.uint64:
+    """The key of a pair, blank if either side is."""
+    key = (left * np.uint64(0x9E3779B97F4A7C15) + right) * np.uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ (key >> np.uint64(31))) * np.uint64(0x94D049BB133111EB)
+    return key ^ (key >> np.uint64(29)) if left and right else np.uint64(0)
+
+
+@kernel
 def mix(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The key of each pair, blank where either side is."""
     mixed = np.empty(len(left), np.uint64)
     for at in range(len(left)):
-        key = (left[at] * np.uint64(0x9E3779B97F4A7C15) + right[at]) * np.uint64(0xBF58476D1CE4E5B9)
-        key = (key ^ (key >> np.uint64(31))) * np.uint64(0x94D049BB133111EB)
-        mixed[at] = key ^ (key >> np.uint64(29)) if left[at] and right[at] else np.uint64(0)
+        mixed[at] = mix_two(left[at], right[at])
     return mixed
 
 

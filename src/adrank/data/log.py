@@ -10,7 +10,7 @@ from adrank.data.batch import NO_POSITION, Batch
 from adrank.data.entities import coded, to_table
 from adrank.data.files import Source
 from adrank.data.frames import FILE, Frame, read_frame
-from adrank.data.keys import KEY, KeyIndex, keys_of, mix
+from adrank.data.keys import KEY, keys_of, mix
 from adrank.data.ragged import INDEX, group_by, lengths_of
 from adrank.data.schema import AD_KINDS, CLICKS, HIERARCHY, LOG, Reading
 from adrank.data.table import Table
@@ -50,13 +50,10 @@ class Log:
         restored[self.source_rows] = values
         return restored
 
-    def join_ads(self, ads: Table) -> None:
-        """Fills in what the ads table says and the log does not."""
-        rows = KeyIndex.of(ads.keys).find(self.ads.keys)
-        self.ads = self.ads.filled_from(ads, rows)
-        if note := checks.ads_missing_from_table(
-            self.frame, pl.Series(self.in_file_order(rows[self.batch.ad] < 0))
-        ):
+    def note_missing_ads(self, missing: np.ndarray) -> None:
+        """`missing` says for each row of `ads` whether the ads table lacks it."""
+        rows = pl.Series(self.in_file_order(missing[self.batch.ad]))
+        if note := checks.ads_missing_from_table(self.frame, rows):
             self.notes.append(note)
 
     def latest_ads(self) -> Table:
@@ -77,7 +74,7 @@ def read_log(
     ad_features: frozenset[str] = frozenset(),
     negative_rate: float = 1.0,
 ) -> Log:
-    """A `--feature` column that is among `ad_features` is that row's value for the ad; the others are context."""
+    """A `--feature` column among `ad_features` is that row's value for the ad; the others are context."""
     frame = read_frame(source, LOG, reading, optional=[] if labelled and clicks is None else ["click"])
     notes = [] if clicks is None else join_clicks(frame, clicks, reading)
     log = arrange(frame, reading, ad_features, negative_rate)
@@ -90,7 +87,8 @@ def join_clicks(log: Frame, source: Source, reading: Reading) -> list[str]:
     clicks = read_frame(source, CLICKS, reading)
     if "request_id" not in log.values:
         raise InputError(
-            f"{log.name}: --clicks joins on request_id, which it lacks. Name it with --column request_id=NAME."
+            f"{log.name}: --clicks joins on request_id, which it lacks. "
+            "Name it with --column request_id=NAME."
         )
     pair = pl.struct("request_id", "ad_id")
     shown, listed = (frame.values.select(pair).to_series() for frame in (log, clicks))
@@ -187,7 +185,8 @@ def arrange(
         label[rows].astype(np.float32),
         weight[rows].astype(np.float32),
     )
-    batch = Batch(offsets, request_time[order], depth.astype(np.int32), *owners, *by_row)
+    arrays = [offsets, request_time[order], depth.astype(np.int32), *owners, *by_row]
+    batch = Batch(*arrays)
     site, query, page, user = (ids[name][0] for name in _OF_REQUEST)
     return Log(
         frame,
@@ -245,7 +244,7 @@ def _number_requests(
     rest: list[np.ndarray],
     time: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's request, and each request's stable hash. A row without a request id is a request of its own."""
+    """Each row's request, and each request's stable hash. A row without a request id stands alone."""
     names, codes = ids["request_id"]
     request, keys = codes.astype(np.int64) - 1, keys_of(names[1:] if grouped.any() else [])
     alone = np.flatnonzero(~grouped)

@@ -30,6 +30,10 @@ def owners_of(offsets: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(offsets) - 1, dtype=INDEX), lengths_of(offsets))
 
 
+def stacked_offsets(upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
+    return np.concatenate([upper[:-1], lower + upper[-1]])
+
+
 def run_sums(offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.bincount(owners_of(offsets), values, len(offsets) - 1)
 
@@ -105,6 +109,37 @@ class Sparse(NamedTuple):
     def take(self, rows: np.ndarray) -> "Sparse":
         offsets, sources = take_runs(self.offsets, rows)
         return Sparse(offsets, self.columns[sources], self.values[sources])
+
+    def head(self, rows: int) -> "Sparse":
+        end = self.offsets[rows]
+        return Sparse(self.offsets[: rows + 1], self.columns[:end], self.values[:end])
+
+    def stacked(self, lower: "Sparse") -> "Sparse":
+        offsets = stacked_offsets(self.offsets, lower.offsets)
+        return Sparse(offsets, np.append(self.columns, lower.columns), np.append(self.values, lower.values))
+
+    def renumbered(self, numbers: np.ndarray, most: int = 2**32) -> "Sparse":
+        """Column c becomes `numbers[c]`, or goes if that is -1. A row keeps its first `most` values."""
+        return _renumbered(self, numbers, most)
+
+    def transposed(self, width: int) -> "Sparse":
+        offsets, order = group_by(self.columns, width)
+        return Sparse(offsets, owners_of(self.offsets)[order], self.values[order])
+
+
+@kernel
+def _renumbered(matrix: Sparse, numbers: np.ndarray, most: int) -> Sparse:
+    offsets, columns, values = matrix.offsets.copy(), matrix.columns.copy(), matrix.values.copy()
+    kept = 0
+    for row in range(len(offsets) - 1):
+        full = kept + most
+        for at in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            number = numbers[matrix.columns[at]]
+            if number >= 0 and kept < full:
+                columns[kept], values[kept] = number, matrix.values[at]
+                kept += 1
+        offsets[row + 1] = kept
+    return Sparse(offsets, columns[:kept], values[:kept])
 
 
 @kernel

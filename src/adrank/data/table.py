@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from adrank.data.keys import KEY, keys_of
-from adrank.data.ragged import INDEX, lengths_of, offsets_of, take_runs
+from adrank.data.ragged import INDEX, lengths_of, offsets_of, stacked_offsets, take_runs
 
 # Money is whole millionths of the currency's main unit.
 MICROS = 1_000_000
@@ -36,13 +36,16 @@ class Strings(Struct):
         utf8 = self.utf8.tobytes()
         return [utf8[start:stop].decode() for start, stop in pairwise(self.offsets.tolist())]
 
+    def stacked(self, lower: "Strings") -> "Strings":
+        return Strings(stacked_offsets(self.offsets, lower.offsets), np.append(self.utf8, lower.utf8))
+
     def take(self, rows: np.ndarray) -> "Strings":
         offsets, sources = take_runs(self.offsets, rows)
         return Strings(offsets, self.utf8[sources])
 
 
 class Labels(Struct):
-    """For each row a list of strings, each distinct string stored once. A text or a category is a list of one."""
+    """For each row a list of strings, each stored once. A text or a category is a list of one."""
 
     offsets: np.ndarray
     codes: np.ndarray
@@ -85,20 +88,16 @@ class Labels(Struct):
 
     def filled_from(self, other: "Labels") -> "Labels":
         """These rows, with `other`'s in place of the blank ones."""
-        both = Labels(
-            _stacked(self.offsets, other.offsets),
-            np.concatenate([self.codes, other.codes + INDEX(len(self.names))]),
-            Strings(
-                _stacked(self.names.offsets, other.names.offsets),
-                np.append(self.names.utf8, other.names.utf8),
-            ),
-        )
         lengths = lengths_of(self.offsets)
-        return both.take(np.arange(len(lengths)) + len(lengths) * (lengths == 0))
+        return self.stacked(other).take(np.arange(len(lengths)) + len(lengths) * (lengths == 0))
+
+    def stacked(self, lower: "Labels") -> "Labels":
+        codes = np.concatenate([self.codes, lower.codes + INDEX(len(self.names))])
+        return Labels(stacked_offsets(self.offsets, lower.offsets), codes, self.names.stacked(lower.names))
 
 
-def _stacked(upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
-    return np.concatenate([upper[:-1], lower + upper[-1]])
+def _blank_like(values: np.ndarray) -> float:
+    return NO_MONEY if values.dtype.kind == "i" else np.nan
 
 
 def is_missing(values: np.ndarray) -> np.ndarray:
@@ -125,7 +124,28 @@ class Table(Struct):
         """The column with each row's strings joined, and "" for a blank."""
         if column not in self.labels:
             return [""] * len(self)
-        return [" | ".join(row) for row in self.labels[column].tolist()]
+        labels = self.labels[column]
+        lengths = lengths_of(labels.offsets)
+        if lengths.max(initial=0) > 1:
+            return [" | ".join(row) for row in labels.tolist()]
+        numbers = np.full(len(self), -1)
+        numbers[lengths > 0] = labels.codes
+        return list(map([*labels.names.tolist(), ""].__getitem__, numbers.tolist()))
+
+    def take(self, rows: np.ndarray) -> "Table":
+        return Table(self.ids.take(rows), self.keys[rows]).filled_from(self, rows)
+
+    def stacked(self, lower: "Table") -> "Table":
+        """The rows of both, with the columns of either."""
+        both = Table(self.ids.stacked(lower.ids), np.append(self.keys, lower.keys))
+        for name in self.labels | lower.labels:
+            top, bottom = (part.labels.get(name) or Labels.blank(len(part)) for part in (self, lower))
+            both.labels[name] = top.stacked(bottom)
+        for name, like in (self.numbers | lower.numbers).items():
+            both.numbers[name] = np.concatenate(
+                [part.numbers.get(name, np.full(len(part), _blank_like(like))) for part in (self, lower)]
+            )
+        return both
 
     def filled_from(self, other: "Table", rows: np.ndarray) -> "Table":
         """This table, with what it lacks taken from the given rows of `other` (-1 for none)."""
@@ -134,7 +154,7 @@ class Table(Struct):
             theirs = column.take(rows)
             labels[name] = labels[name].filled_from(theirs) if name in labels else theirs
         for name, values in other.numbers.items():
-            values = np.append(values, NO_MONEY if values.dtype.kind == "i" else np.nan)[rows]
+            values = np.append(values, _blank_like(values))[rows]
             numbers[name] = (
                 np.where(is_missing(numbers[name]), values, numbers[name]) if name in numbers else values
             )

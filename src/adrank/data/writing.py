@@ -64,6 +64,6 @@ def _flat(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _inert(text: pl.Expr) -> pl.Expr:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Reading takes it off again."""
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Reading takes it off."""
     runs = text.str.contains(r"^'*[=+\-@]") & ~text.str.contains(r"^[+-][\d.,]+([eE][+-]?\d+)?%?$")
     return pl.when(runs).then("'" + text).otherwise(text).name.keep()

@@ -1,13 +1,12 @@
 """Truncated Newton with preconditioned conjugate gradients. It knows no loss."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from adrank.runtime.progress import warn
+from adrank.runtime.threads import one_blas_thread
 
 MAX_STEPS = 200
 MAX_PRODUCTS = 250
@@ -27,13 +26,9 @@ class Solution(NamedTuple):
     converged: bool
 
 
-_thread_pools = cache(ThreadpoolController)
-
-
 def minimise(problem: Problem, start: np.ndarray, tolerance: float) -> Solution:
     """Stops once a step can gain no more than `tolerance` times the value."""
-    # BLAS threads spin against ours, and their number would change the order of sums.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         solution = _descend(problem, start, tolerance)
     if not solution.converged:
         warn("The solver stopped before it converged. Scale the features, or lower C.")

@@ -1,4 +1,4 @@
-"""½ Σ penalty·w² + C·loss over a design: the value, gradient and Hessian products that the optimiser asks for."""
+"""½ Σ penalty·(w - centre)² + C·loss over a design: its value, gradient and Hessian products."""
 
 from itertools import pairwise
 
@@ -46,8 +46,15 @@ def design_scores(design: Design, weights: np.ndarray) -> np.ndarray:
 
 
 class Objective:
-    def __init__(self, design: Design, loss: Loss, C: float, penalty: np.ndarray | None = None) -> None:
-        self.design, self.loss, self.C = design, loss, C
+    def __init__(
+        self,
+        design: Design,
+        loss: Loss,
+        C: float,
+        penalty: np.ndarray | None = None,
+        centre: np.ndarray | float = 0.0,
+    ) -> None:
+        self.design, self.loss, self.C, self.centre = design, loss, C, centre
         self.penalty = np.ones(design.width) if penalty is None else penalty
         self.states = thread_map(lambda shard: new_curvature(shard, loss), design.shards)
         work = np.array([s.dense.size // 4 + len(s.by_row.values) + 4 * len(s.item) for s in design.shards])
@@ -59,10 +66,12 @@ class Objective:
     def value_and_gradient(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """Also moves the point at which `hessian_product` and `preconditioner` work."""
         loss, gradient = self._pass(weights, hessian=False)
-        return self.C * loss + 0.5 * float((self.penalty * weights) @ weights), gradient
+        away = weights - self.centre
+        pull = self.penalty * away
+        return self.C * loss + 0.5 * float(pull @ away), gradient + pull
 
     def hessian_product(self, vector: np.ndarray) -> np.ndarray:
-        return self._pass(vector, hessian=True)[1]
+        return self._pass(vector, hessian=True)[1] + self.penalty * vector
 
     def preconditioner(self) -> Preconditioner:
         return Preconditioner(self.design, self.loss, self.states, self.C, self.penalty)
@@ -93,5 +102,4 @@ class Objective:
         for out in thread_map(run_items, _item_spans(self.design))[1:]:
             total += out
         total *= self.C
-        total += self.penalty * vector
         return loss, total

@@ -9,10 +9,11 @@ from adrank.runtime.jit import kernel
 
 # Requests at a time: few enough that their features are still in the cache on the way back.
 BLOCK = 128
+Row = int | np.int64
 
 
 @kernel
-def gather(matrix: Sparse, weights: np.ndarray, first: int, last: int, out: np.ndarray) -> None:
+def gather(matrix: Sparse, weights: np.ndarray, first: Row, last: Row, out: np.ndarray) -> None:
     """out[first:last] = matrix[first:last] @ weights"""
     offsets, columns, values = matrix
     for row in range(np.uint32(first), np.uint32(last)):
@@ -23,7 +24,7 @@ def gather(matrix: Sparse, weights: np.ndarray, first: int, last: int, out: np.n
 
 
 @kernel
-def scatter(matrix: Sparse, coefficients: np.ndarray, first: int, last: int, out: np.ndarray) -> None:
+def scatter(matrix: Sparse, coefficients: np.ndarray, first: Row, last: Row, out: np.ndarray) -> None:
     """out += coefficients[first:last] @ matrix[first:last]"""
     offsets, columns, values = matrix
     for row in range(np.uint32(first), np.uint32(last)):

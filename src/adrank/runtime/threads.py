@@ -4,8 +4,11 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from adrank.runtime.errors import InputError
 
@@ -29,6 +32,14 @@ def worker_count() -> int:
 def _pool(workers: int, process_id: int) -> ThreadPoolExecutor:
     # Keyed by process, because a fork keeps the pool and loses its threads.
     return ThreadPoolExecutor(workers, thread_name_prefix=_NAME)
+
+
+_libraries = cache(ThreadpoolController)
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """BLAS threads spin against ours, and their number would change the order of sums."""
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

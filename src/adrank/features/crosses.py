@@ -1,0 +1,69 @@
+"""A user, a page, a site or a context with an ad: categories in common, and crosses. Tagami's group 5."""
+
+import numpy as np
+
+from adrank.data.batch import Batch
+from adrank.data.ragged import Sparse
+from adrank.features.encoding import Scene, Vocabulary
+from adrank.features.group import Block, Group
+from adrank.runtime.jit import kernel
+
+
+class CommonCategories(Group):
+    side: str
+
+    @staticmethod
+    def of(side: str) -> "CommonCategories":
+        names = [f"{side} and ad: {measure}" for measure in ("a category in common", "category cosine")]
+        return CommonCategories(side, title=f"{side} and ad", columns=dict.fromkeys(names, "number"))
+
+    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
+        rows = batch.spread(getattr(batch, self.side))
+        _in_common(rows, getattr(scene, self.side).categories, batch.ad, scene.ad.categories, out)
+
+
+class Crosses(Group):
+    side: str
+    ad_tags: int
+
+    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block:
+        rows = batch.context if self.side == "context" else batch.spread(getattr(batch, self.side))
+        return Block(_crossed(rows, getattr(scene, self.side).tags, batch.ad, scene.ad.tags, self.ad_tags))
+
+    def describe(self, column: int, vocabulary: Vocabulary) -> str:
+        own, ads = divmod(column, self.ad_tags)
+        encoders = vocabulary.encoders
+        return f"{encoders[self.side].describe_tag(own)} with {encoders['ad'].describe_tag(ads)}"
+
+
+@kernel
+def _in_common(rows: np.ndarray, left: Sparse, ad: np.ndarray, right: Sparse, out: np.ndarray) -> None:
+    for row in range(len(ad)):
+        mine, stop = np.int64(left.offsets[rows[row]]), np.int64(left.offsets[rows[row] + 1])
+        theirs, end = np.int64(right.offsets[ad[row]]), np.int64(right.offsets[ad[row] + 1])
+        pairs, common = (stop - mine) * (end - theirs), 0
+        while mine < stop and theirs < end:
+            one, other = left.columns[mine], right.columns[theirs]
+            common += one == other
+            mine += one <= other
+            theirs += other <= one
+        if common:
+            out[0, row], out[1, row] = 1, common / np.sqrt(pairs)
+
+
+@kernel
+def _crossed(rows: np.ndarray, left: Sparse, ad: np.ndarray, right: Sparse, right_width: int) -> Sparse:
+    offsets = np.zeros(len(ad) + 1, np.uint32)
+    for row in range(len(ad)):
+        mine = left.offsets[rows[row] + 1] - left.offsets[rows[row]]
+        offsets[row + 1] = offsets[row] + mine * (right.offsets[ad[row] + 1] - right.offsets[ad[row]])
+    columns, values = np.empty(offsets[-1], np.uint32), np.empty(offsets[-1], np.float32)
+    for row in range(len(ad)):
+        to = offsets[row]
+        for one in range(left.offsets[rows[row]], left.offsets[rows[row] + 1]):
+            for other in range(right.offsets[ad[row]], right.offsets[ad[row] + 1]):
+                columns[to] = left.columns[one] * right_width + right.columns[other]
+                # Crosses are many and mostly noise, so they are held back more than the values crossed.
+                values[to] = 0.5 * left.values[one] * right.values[other]
+                to += np.uint32(1)
+    return Sparse(offsets, columns, values)

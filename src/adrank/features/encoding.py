@@ -1,0 +1,170 @@
+"""Turns the tables that a batch points into (ads, users, pages and so on) into arrays, once for each row."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from adrank.data.keys import KEY, KeyIndex, keys_of, mix
+from adrank.data.ragged import INDEX, Sparse, owners_of
+from adrank.data.schema import ADS, HIERARCHY, PAGES
+from adrank.data.table import Table
+from adrank.features.fields import ID, Field, LabelField, NumberField, labels_of
+from adrank.text.pages import PAGE_WEIGHTS, page_texts
+from adrank.text.terms import Document, Lexicon, Terms
+from adrank.text.words import Tokeniser
+
+AD_WEIGHTS = {"title": 2.0, "keywords": 2.0, "description": 1.0, "categories": 0.5}
+PAGE_TERMS = 48
+LINEAGE = [*HIERARCHY, "categories"]
+# Crosses take a row's first few values of fields that have few values.
+TAGS_A_ROW, TAGS_A_FIELD, TAGS_A_SIDE = 6, 64, 512
+
+
+class Encoded(Struct):
+    keys: np.ndarray
+    columns: Sparse
+    tags: Sparse
+    raw: np.ndarray  # float32 (rows, fields)
+    categories: Sparse  # columns are hashes, sorted
+    terms: Terms
+    lineage: np.ndarray  # uint64 (rows, LINEAGE), of ads
+
+    def head(self, rows: int) -> "Encoded":
+        tfidf = self.terms.tfidf.head(rows)
+        return Encoded(
+            self.keys[:rows],
+            self.columns.head(rows),
+            self.tags.head(rows),
+            self.raw[:rows],
+            self.categories.head(rows),
+            Terms(tfidf, self.terms.impacts[: len(tfidf.values)]),
+            self.lineage[:rows],
+        )
+
+
+class Scene(NamedTuple):
+    """The sides of a batch, named as the batch's columns that point into them."""
+
+    ad: Encoded
+    query: Encoded
+    page: Encoded
+    user: Encoded
+    site: Encoded
+    context: Encoded
+
+
+class Catalog(Struct):
+    """Encoded rows by id. One more row at the end is blank, and stands for every id that is not there."""
+
+    index: KeyIndex
+    encoded: Encoded
+
+    def rows_of(self, keys: np.ndarray) -> np.ndarray:
+        return (self.index.find(keys) % (len(self.index) + 1)).astype(INDEX)
+
+
+def document_of(side: str, table: Table, tokeniser: Tokeniser) -> Document:
+    if side == "ad":
+        present = [name for name in AD_WEIGHTS if name in table.labels] or ["title"]
+        return Document.of(list(map(table.texts, present)), [AD_WEIGHTS[name] for name in present], tokeniser)
+    if side == "page":
+        return Document.of(list(zip(*page_texts(table), strict=True)), PAGE_WEIGHTS, tokeniser)
+    return Document.of([table.ids.tolist() if side == "query" else [""] * len(table)], [1.0], tokeniser)
+
+
+def query_table(queries: list[str]) -> Table:
+    """Letter case and spacing do not make another query."""
+    return Table.of([" ".join(query.casefold().split()) for query in queries])
+
+
+def category_columns(names: list[str]) -> np.ndarray:
+    return keys_of(name.strip().casefold() for name in names).astype(INDEX)
+
+
+class Encoder(Struct):
+    """The frozen vocabulary of one side."""
+
+    side: str
+    fields: list[Field]
+    tag_of: np.ndarray  # for each column its tag, or -1
+
+    @staticmethod
+    def fit(side: str, table: Table, shown: np.ndarray) -> "Encoder":
+        """`shown` counts the log's uses of each row. A value of one ad, user or page alone says nothing new."""
+        reserved = {"ad": ADS.kinds, "page": PAGES.kinds}.get(side, {}).keys() - set(LINEAGE)
+        names = [name for name in table.labels if name not in reserved and not name.startswith("target_")]
+        names.sort(key=lambda name: (name != "categories", name in HIERARCHY, name))
+        least_rows = 1 if side == "context" else 2
+        fields: list[Field] = [LabelField.fit(table, name, shown, least_rows) for name in names if name != ID]
+        fields += [NumberField.fit(table, name, shown) for name in sorted(table.numbers.keys() - reserved)]
+        if side in ("ad", "site"):
+            fields.append(LabelField.fit(table, ID, shown, 1))
+        fields = [field for field in fields if field.width]
+        tagged = [np.zeros(0, bool)]
+        for field in fields:
+            few = field.width <= TAGS_A_FIELD or field.name == "categories" or side == "site"
+            tagged.append(np.arange(field.width) < few * (field.width - isinstance(field, NumberField)))
+            tagged[-1][TAGS_A_SIDE // 2 :] = False
+        is_tag = np.concatenate(tagged)
+        numbers = np.cumsum(is_tag) - 1
+        return Encoder(side, fields, np.where(is_tag & (numbers < TAGS_A_SIDE), numbers, -1))
+
+    @property
+    def width(self) -> int:
+        return len(self.tag_of)
+
+    @property
+    def tag_count(self) -> int:
+        return int(self.tag_of.max(initial=-1)) + 1
+
+    def describe(self, column: int) -> str:
+        for field in self.fields:
+            if column < field.width:
+                break
+            column -= field.width
+        return f"{self.side} {field.describe(column)}"
+
+    def describe_tag(self, tag: int) -> str:
+        return self.describe(int(np.argmax(self.tag_of == tag)))
+
+    def encode(self, table: Table, lexicon: Lexicon, document: Document | None = None) -> Encoded:
+        rows = len(table)
+        columns = tags = categories = Sparse.empty(rows)
+        raw, parts, first = np.empty((rows, len(self.fields)), np.float32), [], 0
+        for number, field in enumerate(self.fields):
+            matrix, raw[:, number] = field.encode(table)
+            parts.append((matrix, first))
+            first += field.width
+        if parts:
+            columns = Sparse.side_by_side(parts, rows)
+            tags = columns.renumbered(self.tag_of, TAGS_A_ROW)
+        if labels := table.labels.get("categories"):
+            hashes = category_columns(labels.names.tolist())[labels.codes]
+            hashes = hashes[np.lexsort((hashes, owners_of(labels.offsets)))]
+            categories = Sparse(labels.offsets, hashes, np.ones(len(hashes), np.float32))
+        document = document or document_of(self.side, table, Tokeniser())
+        terms = lexicon.terms(document, self.side == "ad", PAGE_TERMS if self.side == "page" else 2**31)
+        lineage = _lineage(table) if self.side == "ad" else np.empty((rows, 0), KEY)
+        return Encoded(table.keys, columns, tags, raw, categories, terms, lineage)
+
+
+def _lineage(ads: Table) -> np.ndarray:
+    def first_keys(name: str) -> np.ndarray:
+        labels, keys = labels_of(ads, name)
+        filled = labels.offsets[1:] > labels.offsets[:-1]
+        return np.append(keys[labels.codes], KEY(0))[labels.offsets[:-1]] * filled
+
+    keys = {name: first_keys(name) for name in LINEAGE}
+    # Two campaigns may each have an ad group called "Brand".
+    keys["ad_group_id"] = mix(keys["ad_group_id"], keys["campaign_id"] | KEY(1))
+    keys["keyword_id"] = np.where(keys["keyword_id"] > 0, keys["keyword_id"], first_keys("keywords"))
+    return np.column_stack(list(keys.values()))
+
+
+class Vocabulary(Struct):
+    lexicon: Lexicon
+    encoders: dict[str, Encoder]
+
+    def encode(self, side: str, table: Table) -> Encoded:
+        return self.encoders[side].encode(table, self.lexicon)

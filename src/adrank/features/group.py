@@ -1,0 +1,47 @@
+"""What a feature group is: it counts the past, and turns a batch into columns."""
+
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+from msgspec import Struct
+
+from adrank.data.batch import Batch
+from adrank.data.ragged import Sparse
+from adrank.features.encoding import Scene, Vocabulary
+
+# Trees may only rise with a rate. Raw values and categories are for trees alone, and may be NaN.
+Kind = Literal["number", "rate", "raw", "category"]
+
+
+class Block(NamedTuple):
+    """Sparse columns: row `rows[i]` of the matrix, or row i, belongs to the batch's i-th row or request."""
+
+    matrix: Sparse
+    rows: np.ndarray | None = None
+    per: Literal["row", "request", "ad"] = "row"
+
+
+class Past(NamedTuple):
+    batch: Batch
+    scene: Scene
+    clicks: np.ndarray
+    expected: np.ndarray  # the clicks that an average ad would have had in each row's place
+    fade: float  # what is left of the weight of earlier, recent counts
+
+
+class Group(Struct, tag=True, kw_only=True):
+    title: str
+    columns: dict[str, Kind] = {}  # dense
+    width: int = 0  # sparse
+
+    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block | None:
+        """Writes the dense columns into `out` (columns, rows), which holds zeros, and returns the others."""
+        raise NotImplementedError
+
+    def counted(self, past: Past) -> Self:
+        """This group after more of the log. It leaves itself as it was."""
+        return self
+
+    def describe(self, column: int, vocabulary: Vocabulary) -> str:
+        """The name of a sparse column."""
+        return self.title

@@ -1,0 +1,65 @@
+"""A page or a query with an ad: similarities and shared terms. Tagami's group 4."""
+
+import numpy as np
+
+from adrank.data.batch import Batch
+from adrank.data.ragged import Sparse
+from adrank.features.encoding import Scene, Vocabulary
+from adrank.features.group import Block, Group
+from adrank.runtime.jit import kernel
+from adrank.text.terms import Terms
+
+MEASURES = ["cosine", "BM25", "weight covered", "words covered", "all words covered", "any word shared"]
+
+
+class Match(Group):
+    side: str
+
+    @staticmethod
+    def of(side: str, terms: int) -> "Match":
+        names = [f"{side} and ad: {measure}" for measure in MEASURES]
+        return Match(side, title=f"{side} and ad", columns=dict.fromkeys(names, "rate"), width=terms)
+
+    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block:
+        asked = getattr(scene, self.side).terms
+        return Block(match(batch.offsets, getattr(batch, self.side), asked, batch.ad, scene.ad.terms, out))
+
+    def describe(self, column: int, vocabulary: Vocabulary) -> str:
+        return f"{self.side} and ad share {vocabulary.lexicon.spellings[column]}"
+
+
+@kernel
+def match(
+    offsets: np.ndarray, asker: np.ndarray, asked: Terms, ad: np.ndarray, offered: Terms, out: np.ndarray
+) -> Sparse:
+    """Writes MEASURES, and returns the shared terms."""
+    (left_offsets, left, left_values), (right_offsets, right, right_values) = asked.tfidf, offered.tfidf
+    most = 0
+    for request in range(len(asker)):
+        length = left_offsets[asker[request] + 1] - left_offsets[asker[request]]
+        most += length * (offsets[request + 1] - offsets[request])
+    shared = Sparse(np.zeros(len(ad) + 1, np.uint32), np.empty(most, np.uint32), np.empty(most, np.float32))
+    kept = 0
+    for request in range(len(asker)):
+        start, stop = np.int64(left_offsets[asker[request]]), np.int64(left_offsets[asker[request] + 1])
+        for row in range(offsets[request], offsets[request + 1]):
+            mine, theirs, end = start, np.int64(right_offsets[ad[row]]), np.int64(right_offsets[ad[row] + 1])
+            cosine = bm25 = covered = 0.0
+            first = kept
+            while mine < stop and theirs < end:
+                one, other = left[np.uint64(mine)], right[np.uint64(theirs)]
+                if one == other:
+                    product = left_values[mine] * right_values[theirs]
+                    cosine += product
+                    bm25 += asked.impacts[mine] * offered.impacts[theirs]
+                    covered += asked.impacts[mine]
+                    shared.columns[kept], shared.values[kept] = one, np.sqrt(product)
+                    kept += 1
+                mine += one <= other
+                theirs += other <= one
+            shared.offsets[row + 1] = kept
+            if kept > first:
+                out[0, row], out[1, row], out[2, row] = cosine, bm25, covered
+                out[3, row], out[4, row] = (kept - first) / (stop - start), kept - first == stop - start
+                out[5, row] = 1
+    return Sparse(shared.offsets, shared.columns[:kept], shared.values[:kept])

@@ -1,0 +1,53 @@
+"""What a page, a query, a user or an ad is by itself: Tagami's groups 1 to 3."""
+
+from typing import Literal
+
+import numpy as np
+
+from adrank.data.batch import Batch
+from adrank.features.encoding import Encoder, Scene, Vocabulary
+from adrank.features.fields import NumberField
+from adrank.features.group import Block, Group, Kind
+
+_PER: dict[str, Literal["row", "ad"]] = {"ad": "ad", "context": "row"}
+
+
+class Fields(Group):
+    side: str
+    raw: list[int]  # the fields that trees see
+
+    @staticmethod
+    def of(encoder: Encoder, for_trees: bool) -> "Fields":
+        columns: dict[str, Kind] = {}
+        raw = []
+        for number, field in enumerate(encoder.fields if for_trees else []):
+            # Ids are left to the click statistics: trees would learn them by heart.
+            is_id = encoder.side == "ad" and (field.name == "id" or field.name.endswith("_id"))
+            if isinstance(field, NumberField) or not is_id:
+                columns[f"{encoder.side} {field.name}"] = (
+                    "raw" if isinstance(field, NumberField) else "category"
+                )
+                raw.append(number)
+        return Fields(encoder.side, raw, title=encoder.side, columns=columns, width=encoder.width)
+
+    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block:
+        rows, encoded = getattr(batch, self.side), getattr(scene, self.side)
+        per = _PER.get(self.side, "request")
+        if self.raw:
+            raw = encoded.raw.take(rows, axis=0).take(self.raw, axis=1)
+            out[:] = (batch.spread(raw) if per == "request" else raw).T
+        return Block(encoded.columns, rows, per)
+
+    def describe(self, column: int, vocabulary: Vocabulary) -> str:
+        return vocabulary.encoders[self.side].describe(column)
+
+
+class Text(Group):
+    side: str
+
+    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block:
+        terms = getattr(scene, self.side).terms
+        return Block(terms.tfidf, getattr(batch, self.side), _PER.get(self.side, "request"))
+
+    def describe(self, column: int, vocabulary: Vocabulary) -> str:
+        return f"{self.side} word {vocabulary.lexicon.spellings[column]}"

@@ -1,0 +1,148 @@
+"""Weighted terms of ads, pages and queries: tf-idf for features, and BM25 impacts for relevance."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from adrank.data.keys import KEY, KeyIndex, slot_of
+from adrank.data.ragged import Sparse
+from adrank.data.table import Strings
+from adrank.runtime.jit import kernel
+from adrank.text.words import STOP_WORDS, Tokeniser, Words
+
+K1, B = 1.2, 0.75
+
+
+class Document(NamedTuple):
+    """The words of some rows, one field after another."""
+
+    words: Words
+    weights: np.ndarray  # for each field
+
+    @staticmethod
+    def of(fields: Sequence[Sequence[str]], weights: Sequence[float], tokeniser: Tokeniser) -> "Document":
+        return Document(tokeniser.words([text for field in fields for text in field]), np.array(weights))
+
+
+class Terms(NamedTuple):
+    """Columns are sorted. A word outside the lexicon has a hashed column beyond it, so it still matches."""
+
+    tfidf: Sparse  # of length 1
+    impacts: np.ndarray  # for each value: an ad's BM25 term weight, or a request's share of its own weight
+
+
+class Lexicon(Struct):
+    index: KeyIndex
+    spellings: Strings
+    idf: np.ndarray  # one more, for words outside it; 0 for a stop word
+    mean_length: float
+
+    @staticmethod
+    def fit(tokeniser: Tokeniser, ads: Document, pages: Document) -> "Lexicon":
+        """Holds every word that the tokeniser has met. Rarity is counted over ads and pages."""
+        stop_keys = tokeniser.words([STOP_WORDS]).keys
+        spelt = {key: word for word, key in reversed(tokeniser.spelt.items())}
+        index = KeyIndex.of(np.fromiter(reversed(spelt), KEY))
+        idf = np.ones(len(index) + 1, np.float32)
+        idf[index.find(stop_keys)] = 0
+        counted = [_counts(*part.words, part.weights, index.keys, index.slots, idf) for part in (ads, pages)]
+        holding = sum(np.bincount(counts.columns, minlength=len(idf)) for counts in counted)
+        filled = [np.count_nonzero(np.diff(counts.offsets)) for counts in counted]
+        idf *= np.log1p((sum(filled) - holding + 0.5) / (holding + 0.5))
+        mean_length = max(float(counted[0].values.sum(dtype=float)) / max(filled[0], 1), 1.0)
+        return Lexicon(index, Strings.of(reversed(spelt.values())), idf, mean_length)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def terms(self, document: Document, is_ad: bool, most: int = 2**31) -> Terms:
+        """Each row's `most` heaviest terms."""
+        counts = _counts(*document.words, document.weights, self.index.keys, self.index.slots, self.idf)
+        return Terms(*_weighed(counts, self.idf, self.mean_length if is_ad else 0.0, most))
+
+
+@kernel
+def _counts(
+    offsets: np.ndarray,
+    keys: np.ndarray,
+    weights: np.ndarray,
+    known: np.ndarray,
+    slots: np.ndarray,
+    idf: np.ndarray,
+) -> Sparse:
+    rows = (len(offsets) - 1) // len(weights)
+    out = Sparse(
+        np.zeros(rows + 1, np.uint32), np.empty(len(keys), np.uint32), np.empty(len(keys), np.float32)
+    )
+    # A term's number and its field in one integer, so that one sort brings repeats together.
+    tagged = np.empty(len(keys), np.int64)
+    kept = 0
+    for row in range(rows):
+        count = 0
+        for field in range(len(weights)):
+            for at in range(offsets[field * rows + row], offsets[field * rows + row + 1]):
+                term = np.int64(slots[slot_of(known, slots, keys[at])])
+                if idf[term] > 0:
+                    term = term if term >= 0 else np.int64(keys[at] >> np.uint64(33)) + 2**31
+                    tagged[count] = term << 8 | field
+                    count += 1
+        sort_start(tagged, count)
+        for at in range(count):
+            if at == 0 or tagged[at] >> 8 != tagged[at - 1] >> 8:
+                out.columns[kept], out.values[kept] = tagged[at] >> 8, 0
+                kept += 1
+            out.values[kept - 1] += weights[tagged[at] & 255]
+        out.offsets[row + 1] = kept
+    return Sparse(out.offsets, out.columns[:kept], out.values[:kept])
+
+
+@kernel
+def sort_start(values: np.ndarray, count: int) -> None:
+    """Shell sort of `values[:count]`: quick on short runs, and it compiles in a tenth of `np.sort`'s time."""
+    gap = 1
+    while gap < count // 9:
+        gap = 3 * gap + 1
+    while gap:
+        for at in range(gap, count):
+            value, to = values[at], at
+            while to >= gap and values[to - gap] > value:
+                values[to] = values[to - gap]
+                to -= gap
+            values[to] = value
+        gap //= 3
+
+
+@kernel
+def _weighed(counts: Sparse, idf: np.ndarray, mean_length: float, most: int) -> tuple[Sparse, np.ndarray]:
+    offsets, columns, values = counts.offsets.copy(), counts.columns.copy(), counts.values.copy()
+    impacts, weights = np.empty_like(values), np.empty_like(values)
+    ranked, outside = np.empty(len(values), np.int64), len(idf) - 1
+    kept = 0
+    for row in range(len(offsets) - 1):
+        start, stop = np.int64(counts.offsets[row]), np.int64(counts.offsets[row + 1])
+        length = squares = total = 0.0
+        for at in range(start, stop):
+            count = counts.values[at]
+            weights[at] = math.log1p(count) * idf[min(counts.columns[at], outside)]
+            length, squares, total = length + count, squares + weights[at] ** 2, total + weights[at]
+        lightest = 0
+        if stop - start > most:
+            for at in range(start, stop):
+                ranked[at - start] = np.int64(weights[at] * 1e6) * (counts.columns[at] < outside)
+            sort_start(ranked, stop - start)
+            lightest = max(ranked[stop - start - most], 1)
+        full = kept + most
+        for at in range(start, stop):
+            if kept < full and np.int64(weights[at] * 1e6) * (counts.columns[at] < outside) >= lightest:
+                count, term = counts.values[at], counts.columns[at]
+                columns[kept], values[kept] = term, weights[at] / math.sqrt(squares)
+                if mean_length:
+                    impacts[kept] = count / (count + K1 * (1 - B + B * length / mean_length))
+                else:
+                    impacts[kept] = weights[at] / total
+                kept += 1
+        offsets[row + 1] = kept
+    return Sparse(offsets, columns[:kept], values[:kept]), impacts[:kept]
