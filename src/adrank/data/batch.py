@@ -3,10 +3,18 @@
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.ragged import lengths_of, run_sums, take_runs
+from adrank.data.ragged import INDEX, lengths_of, offsets_of, run_sums, take_runs
 
 NO_POSITION = 0
 _BY_REQUEST = ("time", "depth", "site", "query", "page", "user")
+_TYPES: dict[str, type] = {
+    "time": np.float64,
+    "depth": np.int32,
+    **dict.fromkeys(["site", "query", "page", "user", "ad", "context"], INDEX),
+    "position": np.int32,
+    "label": np.float32,
+    "weight": np.float32,
+}
 
 
 class Batch(Struct):
@@ -24,6 +32,27 @@ class Batch(Struct):
     position: np.ndarray  # from 1
     label: np.ndarray  # float32: the share of the row's impressions that were clicked
     weight: np.ndarray  # float32: the impressions that the row stands for
+
+    @staticmethod
+    def of(offsets: np.ndarray, **given: np.ndarray) -> "Batch":
+        """What is not given is 0."""
+        requests, rows = len(offsets) - 1, int(offsets[-1])
+        for name, kind in _TYPES.items():
+            if name not in given:
+                given[name] = np.zeros(requests if name in _BY_REQUEST else rows, kind)
+        return Batch(offsets, **given)
+
+    @staticmethod
+    def empty() -> "Batch":
+        return Batch.of(np.zeros(1, INDEX))
+
+    @staticmethod
+    def joined(batches: list["Batch"]) -> "Batch":
+        batches = batches or [Batch.empty()]
+        offsets = offsets_of(np.concatenate([lengths_of(batch.offsets) for batch in batches]))
+        return Batch(
+            offsets, *(np.concatenate([getattr(batch, name) for batch in batches]) for name in _TYPES)
+        )
 
     @property
     def requests(self) -> int:

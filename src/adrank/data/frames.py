@@ -84,6 +84,9 @@ def understand(
         columns.append(_columns_of(table, names, schema, needed, set_aside))
     features, left_out = _choose_features(columns, schema, reading)
     kinds = schema.kinds | features
+    if schema is LOG:
+        # A column of predictions, which is read and is no feature.
+        kinds |= {name.removeprefix("log."): kind for name, kind in reading.kinds.items() if kind == "share"}
     if schema is ADS:
         kinds |= {name: "list" for cells in columns for name in cells if name.startswith("target_")}
     values, written = [], []

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -21,6 +21,19 @@ class Reading(Struct, frozen=True):
     encoding: str | None = None
     kinds: dict[str, Kind] = {}  # "table.column": the kind that a feature column had in training
     first_position: int = 1
+
+
+def reading_of(
+    columns: Mapping[str, str] | None,
+    ignore: Sequence[str],
+    encoding: str | None,
+    features: Sequence[str] = (),
+) -> Reading:
+    """One name may stand for a list of one."""
+    ignored, named = ([names] if isinstance(names, str) else list(names) for names in (ignore, features))
+    return Reading(
+        {plain_name(ours): theirs for ours, theirs in (columns or {}).items()}, ignored, named, encoding
+    )
 
 
 class Schema(Struct, frozen=True):

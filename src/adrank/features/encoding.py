@@ -162,6 +162,9 @@ def _lineage(ads: Table) -> np.ndarray:
     return np.column_stack(list(keys.values()))
 
 
+BLANK = Table.of([""])
+
+
 class Vocabulary(Struct):
     lexicon: Lexicon
     encoders: dict[str, Encoder]

@@ -24,6 +24,16 @@ class Loss(NamedTuple):
     points: int = NONE
     softmax: bool = False
 
+    @property
+    def name(self) -> str:
+        margins = {kind: name for name, kind in MARGINS.items()}
+        parts = [
+            f"{margins[kind]} on {what}"
+            for kind, what in ((self.pairs, "pairs"), (self.points, "rows"))
+            if kind
+        ]
+        return " + ".join(parts + ["softmax"] * self.softmax)
+
 
 @kernel
 def _margin(kind: int, z: float) -> tuple[float, float, float]:

@@ -1,0 +1,59 @@
+"""Grows trees on what a linear model has left unexplained."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adrank.learn.forest import LEAVES, Trees
+from adrank.runtime.threads import worker_count
+
+MAX_ROUNDS, PATIENCE = 400, 20
+_SETTINGS = {
+    "objective": "cross_entropy",
+    "learning_rate": 0.08,
+    "num_leaves": LEAVES,
+    "min_sum_hessian_in_leaf": 10.0,
+    "lambda_l2": 100.0,
+    "feature_fraction": 0.5,
+    "max_bin": 63,
+    "max_cat_threshold": 16,
+    "cat_smooth": 100.0,
+    "bin_construct_sample_cnt": 50_000,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
+
+
+class TreeRows(NamedTuple):
+    columns: np.ndarray  # float32 (columns, rows)
+    label: np.ndarray
+    weight: np.ndarray
+    start: np.ndarray  # log-odds before the trees
+
+
+def grow(rows: TreeRows, rising: list[bool], categories: list[int], stop: TreeRows | int) -> Trees | None:
+    """`stop` is a number of trees, or rows on which to choose it. None if no tree helps."""
+    import lightgbm
+
+    def dataset(part: TreeRows, **options: Any) -> Any:
+        return lightgbm.Dataset(
+            part.columns.T,
+            part.label,
+            weight=part.weight,
+            init_score=part.start,
+            categorical_feature=categories,
+            **options,
+        )
+
+    settings = _SETTINGS | {"num_threads": worker_count(), "monotone_constraints": list(map(int, rising))}
+    training = dataset(rows)
+    if isinstance(stop, int):
+        booster = lightgbm.train(settings, training, stop)
+    else:
+        stopping = lightgbm.early_stopping(PATIENCE, verbose=False)
+        booster = lightgbm.train(
+            settings, training, MAX_ROUNDS, [dataset(stop, reference=training)], callbacks=[stopping]
+        )
+    trees = Trees.from_lightgbm(booster.dump_model())
+    return trees if len(trees.forest.splits) else None

@@ -1,0 +1,50 @@
+"""A request's page and context as tables of one row, with the values that a file would have given."""
+
+import math
+from datetime import UTC, datetime
+
+import numpy as np
+
+from adrank.data.schema import Reading, plain_name
+from adrank.data.table import Labels, Table
+from adrank.model.request import Page, Value, as_id
+from adrank.runtime.errors import InputError
+
+
+def page_table(page: Page) -> Table:
+    table = Table.of([as_id(page.id)])
+    for name in ("url", "title", "text", "html"):
+        if text := getattr(page, name):
+            table.labels[name] = Labels.of([[text]])
+    if page.categories:
+        table.labels["categories"] = Labels.of([list(map(as_id, page.categories))])
+    return table
+
+
+def values_of(value: Value | list[Value], split: bool = True) -> list[str]:
+    values = value if isinstance(value, list) else as_id(value).split("|") if split else [value]
+    return list(dict.fromkeys(filter(None, map(as_id, values))))
+
+
+def context_table(context: dict[str, Value | list[Value]], reading: Reading) -> Table:
+    table = Table.of([""])
+    for given, value in context.items():
+        name = plain_name(given)
+        kind = reading.kinds.get(f"log.{name}")
+        if kind in ("category", "list"):
+            table.labels[name] = Labels.of([values_of(value, split=kind == "list")])
+        elif kind and value not in (None, ""):
+            table.numbers[name] = np.array([_number(given, value, kind == "time")])
+    return table
+
+
+def _number(name: str, value: Value | list[Value], is_time: bool) -> float:
+    try:
+        if is_time and isinstance(value, str):
+            moment = datetime.fromisoformat(value)
+            return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        wanted = "an ISO 8601 time" if is_time else "a number"
+        raise InputError(f"The context's {name} is {value!r}. Give {wanted}, as in the log.") from None
+    return number if math.isfinite(number) else math.nan

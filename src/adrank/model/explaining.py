@@ -1,0 +1,116 @@
+"""Why an ad got its score and its price, or why it lost."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adrank.auction.second_price import LOSSES, Bidders, Outcome
+from adrank.data.batch import Batch
+from adrank.data.table import MICROS, NO_MONEY
+from adrank.features.encoding import Scene
+from adrank.features.features import Columns
+from adrank.model.content import Content
+
+TOP_FEATURES = 8
+
+
+@dataclass
+class Explainer:
+    content: Content
+    batch: Batch
+    scene: Scene
+    columns: Columns
+    scores: np.ndarray
+    bidders: Bidders
+    outcome: Outcome
+    floor: int
+    id_of: Callable[[int], str]
+
+    def of_shown(self, row: int) -> dict[str, Any]:
+        """`base` and the groups add up to the score, in log-odds."""
+        effects = self._effects(row)
+        groups: Counter[str] = Counter()
+        for (group, _), effect in effects.items():
+            groups[group] += effect  # type: ignore[assignment]
+        top = sorted(effects.items(), key=lambda item: -abs(item[1]))[:TOP_FEATURES]
+        return {
+            "q": float(self.bidders.q[row]),
+            "base": float(self.scores[row] - sum(effects.values())),
+            "groups": dict(sorted(groups.items(), key=lambda item: -abs(item[1]))),
+            "features": [{"name": name, "group": group, "effect": effect} for (group, name), effect in top],
+            "price": self._price(row),
+        }
+
+    def of_lost(self) -> list[dict[str, Any]]:
+        q, bid = self.bidders.q, self.bidders.bid
+        rows = np.argsort(-q if bid is None else -(q * bid), kind="stable")
+        return [
+            {
+                "ad_id": self.id_of(row),
+                "reason": LOSSES[self.outcome.position[row]],
+                "q": float(q[row]),
+                "bid": None if bid is None or bid[row] == NO_MONEY else int(bid[row]) / MICROS,
+            }
+            for row in rows[self.outcome.position[rows] <= 0].tolist()
+        ]
+
+    def _effects(self, row: int) -> dict[tuple[str, str], float]:
+        predictor = self.content.predictor
+        scorer, layout = predictor.scorer_for(self.batch), predictor.features.layout
+        values = self.columns.dense[:, row : row + 1].copy()
+        dense = np.zeros(len(values))
+        dense[: len(scorer.dense)] = scorer.linear_share * scorer.dense * values[: len(scorer.dense), 0]
+        if scorer.trees:
+            dense += scorer.tree_share * scorer.trees.contributions(values)[:, 0]
+        effects = {("trees", "the trees' correction of the linear score"): dense[-1]}
+        for group, dense_span, span in layout:
+            effects |= {
+                (group.title, name): effect
+                for name, effect in zip(group.columns, dense[dense_span], strict=True)
+            }
+            for block in (block for block, own in self.columns.blocks if own is span):
+                owner = 0 if block.per == "request" else row
+                _, columns, weights = block.matrix.take(
+                    np.array([owner if block.rows is None else block.rows[owner]])
+                )
+                for column, value in zip(columns.tolist(), weights.tolist(), strict=True):
+                    if column < group.width:
+                        name = (group.title, group.describe(column, self.content.vocabulary))
+                        effects[name] = effects.get(name, 0) + scorer.linear_share * value * float(
+                            scorer.sparse[span][column]
+                        )
+        relevance = np.broadcast_to(predictor.relevance_terms(self.batch, self.scene), self.batch.rows)
+        effects["relevance", "relevance to the request"] = relevance[row]
+        return {name: float(effect) for name, effect in effects.items() if effect}
+
+    def _price(self, row: int) -> dict[str, Any]:
+        q, bid, price, below = (
+            self.bidders.q,
+            self.bidders.bid,
+            self.outcome.price[row],
+            int(self.outcome.next_row[row]),
+        )
+        if bid is None:
+            return {
+                "rule": "no bids",
+                "text": "No ad has a bid, so the order is by click rate and nothing is charged.",
+            }
+        floor = self.floor / MICROS
+        if below < 0:
+            return {
+                "rule": "floor",
+                "floor": floor,
+                "text": f"No ad ranks below it, so it pays the floor of {floor:g}.",
+            }
+        next_bid = int(bid[below]) / MICROS
+        text = (
+            f"The next ad, {self.id_of(below)}, bids {next_bid:g} at a click rate of {q[below]:.4g}. "
+            f"At its own {q[row]:.4g} this ad needs {next_bid * q[below] / q[row]:.6f} to stay ahead"
+        )
+        rule = "floor" if price == self.floor else "next ad"
+        text += f", so it pays the floor of {floor:g}." if rule == "floor" else ", and pays that."
+        below_fields = {"next_ad_id": self.id_of(below), "next_bid": next_bid, "next_q": float(q[below])}
+        return {"rule": rule, "floor": floor, **below_fields, "text": text}

@@ -1,0 +1,104 @@
+"""The model file: a header, JSON, and aligned arrays that are mapped and not read. It holds no code.
+
+bytes 0-7    b"ADRANK\\r\\n"
+      8-11   format version, little-endian like all numbers
+      12-19  XXH3-64 of everything from byte 20
+      20-27  length of the JSON, in which an array is {"dtype", "shape", "at"}
+`at` counts from the first multiple of 64 after the JSON.
+"""
+
+import math
+import mmap
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64
+
+from adrank.runtime.errors import InputError
+from adrank.runtime.files import replacing
+
+MAGIC = b"ADRANK\r\n"
+FORMAT_VERSION = 1
+ALIGNMENT = 64
+_HEADER, _LENGTH = struct.Struct("<8sIQ"), struct.Struct("<Q")
+
+Content = TypeVar("Content")
+
+
+def _pieces(content: Any) -> Iterator[bytes | memoryview]:
+    """What follows the header."""
+    arrays: list[np.ndarray] = []
+    places: dict[tuple[int, int], int] = {}
+    end = 0
+
+    def refer(value: np.ndarray | np.generic) -> Any:
+        nonlocal end
+        if isinstance(value, np.generic):
+            return value.item()
+        array = np.ascontiguousarray(value)
+        memory = (array.ctypes.data, array.nbytes)
+        if memory not in places:
+            arrays.append(array)
+            places[memory], end = end, end + array.nbytes + -array.nbytes % ALIGNMENT
+        return {"dtype": array.dtype.str, "shape": array.shape, "at": places[memory]}
+
+    text = msgspec.json.encode(content, enc_hook=refer)
+    yield _LENGTH.pack(len(text)) + text + bytes(-(_HEADER.size + _LENGTH.size + len(text)) % ALIGNMENT)
+    for array in arrays:
+        yield array.reshape(-1).view(np.uint8).data
+        yield bytes(-array.nbytes % ALIGNMENT)
+
+
+def checksum(content: Any) -> int:
+    digest = xxh3_64()
+    for piece in _pieces(content):
+        digest.update(piece)
+    return digest.intdigest()
+
+
+def write(content: Any, path: str | os.PathLike[str]) -> None:
+    header = _HEADER.pack(MAGIC, FORMAT_VERSION, checksum(content))
+    with replacing(path) as file:
+        file.write(header)
+        file.writelines(_pieces(content))
+
+
+def read(path: str | os.PathLike[str], kind: type[Content]) -> tuple[Content, int]:
+    """Also returns the checksum."""
+    try:
+        with Path(path).open("rb") as file:
+            if file.read(len(MAGIC)) != MAGIC:
+                raise InputError(
+                    f"{path}: this is not an adrank model. Give a file that `adrank train` wrote."
+                )
+            # Private and writable, because numba compiles a second time for read-only arrays.
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    damaged = InputError(f"{path}: this model file is damaged or cut short. Copy it again, or train again.")
+    if len(mapped) < ALIGNMENT:
+        raise damaged
+    _, version, expected = _HEADER.unpack_from(mapped)
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: this model has format version {version}, newer than this adrank's {FORMAT_VERSION}. "
+            "Upgrade adrank."
+        )
+    if version < 1 or xxh3_64(memoryview(mapped)[_HEADER.size :]).intdigest() != expected:
+        raise damaged
+    start = _HEADER.size + _LENGTH.size
+    stop = start + _LENGTH.unpack_from(mapped, _HEADER.size)[0]
+
+    def array(_: type, reference: dict[str, Any]) -> np.ndarray:
+        shape, at = reference["shape"], stop + -stop % ALIGNMENT + reference["at"]
+        return np.frombuffer(mapped, reference["dtype"], math.prod(shape), at).reshape(shape)
+
+    try:
+        return msgspec.json.decode(mapped[start:stop], type=kind, dec_hook=array), expected
+    except (ValueError, KeyError, OverflowError, RecursionError) as error:
+        raise damaged from error

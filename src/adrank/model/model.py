@@ -1,0 +1,102 @@
+"""The model that users hold. Table readers are imported on first use, so that ranking never waits for them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from adrank.data.schema import reading_of
+from adrank.model import file
+from adrank.model.content import Content
+from adrank.model.deciding import Decider
+from adrank.model.request import Decision, parse_request
+from adrank.runtime.errors import InputError
+from adrank.runtime.progress import warn
+from adrank.text.words import STEMMER_VERSION
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Model:
+    def __init__(self, content: Content, checksum: int | None = None) -> None:
+        self.content, self._checksum = content, checksum
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """How it was trained: the method, the data, the settings chosen and the validation metrics."""
+        return self.content.summary
+
+    @property
+    def method(self) -> str:
+        return self.summary["method"]
+
+    @cached_property
+    def name(self) -> str:
+        """The same for the same content, before and after saving."""
+        return f"{self.method}-{self._checksum or file.checksum(self.content):016x}"
+
+    @cached_property
+    def _decider(self) -> Decider:
+        return Decider(self.content, self.name)
+
+    def __repr__(self) -> str:
+        return f"<adrank.Model {self.method}, {len(self.content.inventory):,} ads>"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        file.write(self.content, path)
+
+    def rank(self, request: Mapping[str, Any] | str | None = None, /, **fields: Any) -> Decision:
+        """Retrieves, scores and runs the auction. Takes a request's fields, as keywords or as a mapping:
+
+        query, page, candidates, categories, user_id, site, context, slots, floor, explain.
+        """
+        if isinstance(request, str):
+            request = {"query": request}
+        if request is not None and not isinstance(request, Mapping):
+            raise InputError(f"The request is a {type(request).__name__}. Give an object with its fields.")
+        return self._decider.decide(parse_request({**(request or {}), **fields}))
+
+    def predict(
+        self,
+        log: Any,
+        *,
+        ads: Any = None,
+        columns: Mapping[str, str] | None = None,
+        ignore: Sequence[str] = (),
+        encoding: str | None = None,
+    ) -> "pl.DataFrame":
+        """The log's rows in order, with `ctr` (at the row's position) and `score` (log-odds at position 1)."""
+        from adrank.model.logs import predict_log, see_log
+
+        reading = reading_of(columns, ignore, encoding)
+        return predict_log(self.content, see_log(self.content, log, reading, ads=ads, labelled=False))
+
+    def evaluate(
+        self,
+        log: Any,
+        *,
+        ads: Any = None,
+        clicks: Any = None,
+        negative_rate: float = 1.0,
+        columns: Mapping[str, str] | None = None,
+        ignore: Sequence[str] = (),
+        encoding: str | None = None,
+    ) -> dict[str, Any]:
+        from adrank.model.logs import evaluate_log, see_log
+
+        reading = reading_of(columns, ignore, encoding)
+        seen = see_log(self.content, log, reading, ads=ads, clicks=clicks, negative_rate=negative_rate)
+        return evaluate_log(seen.log, self.content.predictor.predict(seen.batch, seen.scene)[0])
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    content, checksum = file.read(path, Content)
+    if content.stemmer.split(".")[:2] != STEMMER_VERSION.split(".")[:2]:
+        warn(
+            "%s was trained with PyStemmer %s, not %s. A few words may not match until you train again.",
+            path,
+            content.stemmer,
+            STEMMER_VERSION,
+        )
+    return Model(content, checksum)

@@ -1,0 +1,61 @@
+"""What was learned: scores and click rates for any batch."""
+
+from itertools import pairwise
+
+import numpy as np
+from msgspec import Struct
+
+from adrank.data.batch import Batch
+from adrank.data.ragged import take_runs
+from adrank.features.encoding import Scene
+from adrank.features.features import Columns, Features
+from adrank.features.match import MEASURES, match
+from adrank.metrics.clicks import sigmoid
+from adrank.model.scorer import Scorer
+from adrank.runtime.threads import thread_map
+
+SHARD_ROWS = 16_384
+LEAST_RELEVANCE = 0.01
+
+
+class Predictor(Struct):
+    features: Features
+    scorers: list[Scorer]  # the shared one first
+    scorer_of_site: np.ndarray
+
+    def scorer_for(self, batch: Batch) -> Scorer:
+        """For requests of one site."""
+        return self.scorers[self.scorer_of_site[batch.site[0]]]
+
+    def scores(self, batch: Batch, scene: Scene) -> tuple[np.ndarray, Columns]:
+        """For requests that share a scorer."""
+        columns = self.features.columns(batch, scene, spare=1)
+        return self.scorer_for(batch).scores(batch, columns) + self.relevance_terms(batch, scene), columns
+
+    def relevance_terms(self, batch: Batch, scene: Scene) -> np.ndarray | float:
+        """Where the log had no queries or no pages to learn from, the odds fall in step with relevance."""
+        total: np.ndarray | float = 0.0
+        for side in ("query", "page"):
+            terms, rows = getattr(scene, side).terms, getattr(batch, side)
+            if side not in self.features.matched_sides and len(terms.impacts) and len(scene.ad.terms.impacts):
+                measures = np.zeros((len(MEASURES), batch.rows), np.float32)
+                match(batch.offsets, rows, terms, batch.ad, scene.ad.terms, measures)
+                worded = batch.spread(terms.tfidf.offsets[rows + 1] > terms.tfidf.offsets[rows])
+                total = total + worded * np.log(np.maximum(measures[1], LEAST_RELEVANCE))
+        return total
+
+    def predict(self, batch: Batch, scene: Scene) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's ctr and score."""
+        ctr, scores = np.empty(batch.rows), np.empty(batch.rows)
+        scorer = self.scorer_of_site[batch.site]
+
+        def run(span: tuple[int, int]) -> None:
+            for number in np.unique(scorer[span[0] : span[1]]):
+                requests = span[0] + np.flatnonzero(scorer[span[0] : span[1]] == number)
+                offsets, rows = take_runs(batch.offsets, requests)
+                shard = batch.select(requests, offsets, rows)
+                own, columns = self.scores(shard, scene)
+                ctr[rows], scores[rows] = sigmoid(self.scorers[number].logits(shard, own, columns.dense)), own
+
+        thread_map(run, pairwise(batch.shard_cuts(SHARD_ROWS)))
+        return ctr, scores

@@ -1,0 +1,94 @@
+"""A request and a decision, the same in Python and on the command line."""
+
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from adrank.data.table import MAX_MONEY
+from adrank.runtime.errors import InputError
+
+MAX_QUERY_CHARACTERS, MAX_CANDIDATES, MAX_SLOTS, MAX_VALUES = 10_000, 100_000, 10_000, 1_000
+DEFAULT_SLOTS, DEFAULT_FLOOR = 3, 0.01
+
+Id = str | int
+Value = str | int | float | bool | None
+
+
+class Page(Struct, forbid_unknown_fields=True):
+    id: Id | None = None
+    url: str | None = None
+    title: str | None = None
+    text: str | None = None
+    html: str | None = None
+    categories: Annotated[list[Id], Meta(max_length=MAX_VALUES)] | None = None
+
+
+class Request(Struct, forbid_unknown_fields=True):
+    query: Annotated[str, Meta(max_length=MAX_QUERY_CHARACTERS)] | int | None = None
+    page: Page | None = None
+    candidates: Annotated[list[Id], Meta(max_length=MAX_CANDIDATES)] | None = None
+    categories: Annotated[list[Id], Meta(max_length=MAX_VALUES)] | None = None
+    user_id: Id | None = None
+    site: Id | None = None
+    context: Annotated[dict[str, Value | list[Value]], Meta(max_length=MAX_VALUES)] | None = None
+    slots: Annotated[int, Meta(ge=0, le=MAX_SLOTS)] = DEFAULT_SLOTS
+    floor: Annotated[float, Meta(ge=0, le=MAX_MONEY)] = DEFAULT_FLOOR
+    explain: bool = False
+    request_id: Id | None = None
+
+
+def parse_request(fields: Any) -> Request:
+    """A field that is None has its default."""
+    try:
+        plain = msgspec.to_builtins(fields, enc_hook=_plain)
+        given = (
+            {name: value for name, value in plain.items() if value is not None}
+            if type(plain) is dict
+            else plain
+        )
+        return msgspec.convert(given, Request)
+    except (msgspec.ValidationError, TypeError, RecursionError) as error:
+        raise InputError(
+            f"The request is not valid: {error}. Its fields are {', '.join(Request.__struct_fields__)}."
+        ) from error
+
+
+def _plain(value: Any) -> Any:
+    """Arrays, series and their scalars."""
+    converted = np.asarray(value).tolist()
+    if converted is value:
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return converted
+
+
+def as_id(value: Value) -> str:
+    """The text that a file would hold."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else str(value).removesuffix(".0" * isinstance(value, float)).strip()
+
+
+class RankedAd(Struct, omit_defaults=True):
+    position: int
+    ad_id: str
+    title: str | None
+    description: str | None
+    url: str | None
+    ctr: float  # at this position, in this list
+    score: float  # the log-odds of a click at position 1
+    bid: float | None
+    price: float | None
+    image_url: str | None = None
+    explanation: dict[str, Any] | None = None
+
+
+class Decision(Struct, omit_defaults=True):
+    request_id: str
+    model: str
+    ads: list[RankedAd]
+    lost: list[dict[str, Any]] | None = None  # with `explain`
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.to_builtins(self)

@@ -1,0 +1,177 @@
+"""Turns scores into click rates: the paper's sigmoid, or a last stage fitted on out-of-sample scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from adrank.data.batch import Batch
+from adrank.data.ragged import INDEX, Sparse, lengths_of
+from adrank.features.exposure import PLACES, places_of
+from adrank.features.lists import list_columns
+from adrank.learn.design import Design, Shard
+from adrank.learn.newton import minimise
+from adrank.learn.objective import Objective
+from adrank.metrics.clicks import log_losses, logit, micro_by_request, sigmoid
+from adrank.model.scorer import ListStage, Scorer
+from adrank.training.examples import SHARD_ROWS, Examples
+from adrank.training.linear import Linear
+from adrank.training.methods import POINTWISE
+
+# Standard deviations, in log-odds, of how far the last stage expects to move each term.
+SHARE_DOUBT, LEVEL_DOUBT, GROUP_DOUBT, LIST_DOUBT, FREE = 0.3, 0.03, 0.04, 0.3, 2.0
+COMPARED_NUMBERS = 8
+SEARCHED_REQUESTS = 20_000
+
+
+@dataclass
+class Calibration:
+    """What stands between a linear model with its trees and a click rate. The default changes nothing."""
+
+    linear_share: float = 1.0
+    tree_share: float = 0.0
+    placement_share: float = 1.0
+    level: float = 0.0
+    dense: np.ndarray | float = 0.0
+    groups: np.ndarray | None = None  # positions, depths, the sites' levels and the sites' slopes
+    lists: ListStage | None = None
+
+    def scorer(self, examples: Examples, linear: Linear) -> Scorer:
+        placement, sites = examples.placement, len(examples.features.exposure.site_counts)
+        held, dense, used = np.split(linear.weights, [placement.width, examples.dense_width])
+        level, held = self.level + self.linear_share * held[0], self.placement_share * held
+        groups = np.zeros(2 * PLACES + 2 * sites) if self.groups is None else self.groups
+        by_position, by_depth, site_levels, site_slopes = np.split(groups, np.cumsum([PLACES, PLACES, sites]))
+        sparse = np.zeros(examples.features.width, np.float32)
+        sparse[examples.used] = used
+        curve = (
+            placement.curve(held) + by_position[places_of(np.arange(placement.deepest) + 1)] - by_position[0]
+        )
+        depths = np.arange(placement.depths[1] + 1)
+        depth_terms = held[1] * placement.relative_depth(depths) + by_depth[np.minimum(depths, PLACES - 1)]
+        return Scorer(
+            dense + self.dense / self.linear_share,
+            sparse,
+            self.linear_share,
+            site_levels + level + by_position[0],
+            site_slopes.copy(),
+            np.append(0.0, curve),
+            depth_terms,
+            tree_share=self.tree_share,
+            lists=self.lists,
+        )
+
+
+def matching_level(logits: np.ndarray, batch: Batch) -> float:
+    """What to add to the logits so that they predict as many clicks as there were."""
+    clicks = np.clip(batch.clicks.sum(), 0.5, max(batch.weight.sum(dtype=float) - 0.5, 0.5))
+    level = logit(clicks / max(batch.weight.sum(dtype=float), 1)) - float(logits.mean())
+    for _ in range(50):
+        ctr = sigmoid(logits + level)
+        expected = batch.weight * ctr
+        step = np.clip((clicks - expected.sum()) / max((expected * (1 - ctr)).sum(), 1e-12), -1, 1)
+        level += step
+        if abs(step) < 1e-4:
+            break
+    return level
+
+
+def search_slope(logits: np.ndarray, batch: Batch) -> float:
+    """The `a` of sigmoid(a x score - b) with the lowest microLogLoss."""
+    from scipy.optimize import minimize_scalar
+
+    batch = batch.slice(0, min(batch.requests, SEARCHED_REQUESTS))
+    logits = logits[: batch.rows]
+    if not batch.paired().any():
+        return 1.0
+
+    def cost(log_slope: float) -> float:
+        scaled = np.exp(log_slope) * logits
+        return float(np.nanmean(micro_by_request(batch, sigmoid(scaled + matching_level(scaled, batch)))[2]))
+
+    return float(np.exp(minimize_scalar(cost, bounds=(-2, 3), options={"xatol": 0.02}).x))
+
+
+def fit_last_stage(validation: Examples, linear: Linear, trees: np.ndarray) -> Calibration:
+    """logit = shares x (linear, trees, placement) + level + position + depth + site + site x log position.
+
+    Each term is held near what the model said, so a small validation set adds little noise.
+    """
+    batch, sites = validation.batch(), len(validation.features.exposure.site_counts)
+    placed = linear.placement_terms(validation) - linear.weights[0]
+    scores = linear.logits(validation) - placed - linear.weights[0]
+    parts = [scores, trees, placed]
+    means = np.array([np.average(part, weights=batch.weight + 1e-9) for part in parts])
+    columns = [*(part - mean for part, mean in zip(parts, means, strict=True)), np.ones(batch.rows)]
+    centre = [1.0, 1.0, 1.0, linear.weights[0] + means.sum()]
+    doubt = [SHARE_DOUBT, SHARE_DOUBT, SHARE_DOUBT / 3, LEVEL_DOUBT]
+    group_doubt = np.full(2 * PLACES + 2 * sites, GROUP_DOUBT)
+    if not linear.loss.points:
+        # A ranking loss knows no level, and nothing of what is constant in a request.
+        columns += list(np.hstack([piece.dense[: len(validation.scales)] for piece in validation.pieces]))
+        centre[3], doubt[3] = means.sum() + matching_level(scores + placed, batch), FREE
+        centre += [0.0] * len(validation.scales)
+        doubt += list(SHARE_DOUBT / np.sqrt(validation.scales))
+        group_doubt[2 * PLACES : 2 * PLACES + sites] = FREE / 4
+    site, depth = batch.spread(batch.site), batch.spread(np.minimum(batch.depth, PLACES - 1))
+    slopes = Sparse.one_each(site)._replace(values=np.log(np.maximum(batch.position, 1), dtype=np.float32))
+    groups = [
+        Sparse.one_each(places_of(batch.position)),
+        Sparse.one_each(depth),
+        Sparse.one_each(site),
+        slopes,
+    ]
+    firsts = len(columns) + np.cumsum([0, PLACES, PLACES, sites])
+    weights = _regress(
+        batch,
+        np.array(columns, np.float32),
+        Sparse.side_by_side(list(zip(groups, firsts.tolist(), strict=True)), batch.rows),
+        np.append(centre, 0 * group_doubt),
+        np.append(doubt, group_doubt),
+    )
+    shares = np.maximum(weights[:3], [1e-3, 0, 0])
+    level = weights[3] - shares @ means - shares[0] * linear.weights[0]
+    dense = weights[4 : len(columns)] if len(columns) > 4 else 0.0
+    return Calibration(*map(float, shares), float(level), dense, weights[len(columns) :])
+
+
+def fit_list_stage(validation: Examples, logits: np.ndarray, scores: np.ndarray) -> ListStage | None:
+    """None unless the other ads in a list matter more than chance would have it."""
+    batch, features = validation.batch(), validation.features
+    numbers = [
+        span.start + at
+        for group, span, _ in features.layout
+        for at, kind in enumerate(group.columns.values())
+        if kind == "raw" and group.title in ("ad", "context")
+    ][:COMPARED_NUMBERS]
+    compared = np.hstack([piece.dense[numbers] for piece in validation.pieces])
+    columns = np.vstack([logits, np.ones(batch.rows), list_columns(batch.offsets, logits, scores, compared)])
+    means = np.average(columns, axis=1, weights=batch.weight + 1e-9) * (np.arange(len(columns)) != 1)
+    centre, doubt = np.zeros(len(columns)), np.full(len(columns), LIST_DOUBT)
+    centre[:2], doubt[:3] = (1, means[0]), 1.0
+    weights = _regress(
+        batch, (columns - means[:, None]).astype(np.float32), Sparse.empty(batch.rows), centre, doubt
+    )
+    weights[1] -= weights @ means
+    before, after = (
+        batch.weight @ log_losses(batch.label, sigmoid(one)) for one in (logits, weights @ columns)
+    )
+    lengths = lengths_of(batch.offsets)
+    return (
+        ListStage(numbers, weights, int(lengths.min()), int(lengths.max()))
+        if before - after > len(weights)
+        else None
+    )
+
+
+def _regress(
+    batch: Batch, dense: np.ndarray, sparse: Sparse, centre: np.ndarray, doubt: np.ndarray
+) -> np.ndarray:
+    """Logistic regression with a normal prior on each weight."""
+    shards = []
+    for start in range(0, batch.rows, SHARD_ROWS):
+        rows = np.arange(start, min(start + SHARD_ROWS, batch.rows))
+        whole, item = np.array([0, len(rows)], INDEX), np.zeros(len(rows), INDEX)
+        own = (dense.take(rows, axis=1), sparse.take(rows), Sparse.empty(1), item)
+        shards.append(Shard(whole, *own, batch.label[rows], batch.weight[rows]))
+    objective = Objective(Design(shards, Sparse.empty(1), len(centre)), POINTWISE, 1.0, doubt**-2.0, centre)
+    return minimise(objective, centre, 1e-7).weights

@@ -1,0 +1,133 @@
+"""A log's features as shards for the solver, over only the columns and the ads that occur."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from adrank.data.batch import Batch
+from adrank.data.ragged import INDEX, Sparse, take_runs
+from adrank.features.encoding import Scene
+from adrank.features.features import Features
+from adrank.features.placement import Placement
+from adrank.learn.design import Design, Shard
+from adrank.runtime.threads import thread_map
+from adrank.training.folds import History, Period
+
+SHARD_ROWS = 32_768
+
+
+class Piece(NamedTuple):
+    fold: int
+    batch: Batch
+    dense: np.ndarray  # the features' dense columns and a spare one
+    shard: Shard  # its dense columns are the placement's and then the linear ones
+
+    def where(self, wanted: np.ndarray) -> "Piece":
+        """The requests for which `wanted` holds."""
+        if wanted.all():
+            return self
+        requests = np.flatnonzero(wanted)
+        rows = take_runs(self.batch.offsets, requests)[1]
+        return Piece(
+            self.fold, self.batch.take(requests), self.dense.take(rows, axis=1), self.shard.take(requests)
+        )
+
+
+@dataclass
+class Examples:
+    pieces: list[Piece]
+    items: Sparse
+    used: np.ndarray  # for each sparse column of the design, the features' sparse column
+    features: Features  # with the counts that come after these examples
+    placement: Placement
+    scales: np.ndarray  # the mean square of each linear dense column, where it is not 0
+    piece_count: int  # before any were left out
+
+    @property
+    def dense_width(self) -> int:
+        return self.placement.width + self.features.linear_count
+
+    def design(self, shards: list[Shard] | None = None) -> Design:
+        shards = [piece.shard for piece in self.pieces] if shards is None else shards
+        return Design(shards, self.items, self.dense_width + len(self.used))
+
+    def batch(self) -> Batch:
+        return Batch.joined([piece.batch for piece in self.pieces])
+
+    def of_folds(self, folds: Container[int]) -> "Examples":
+        return replace(self, pieces=[piece for piece in self.pieces if piece.fold in folds])
+
+    def where(self, wanted: Callable[[Batch], np.ndarray]) -> "Examples":
+        pieces = thread_map(lambda piece: piece.where(wanted(piece.batch)), self.pieces)
+        return replace(self, pieces=[piece for piece in pieces if piece.batch.rows])
+
+
+def make_examples(history: History, placement: Placement, folds: int, counted: int) -> Examples:
+    pieces: list[Piece] = []
+    for period in history.periods(folds, counted):
+        # Two shards at least, for two threads.
+        cuts = period.batch.shard_cuts(min(SHARD_ROWS, max(period.batch.rows // 2 + 1, SHARD_ROWS // 8)))
+        pieces += thread_map(partial(_piece, period, history.scene, placement), pairwise(cuts))
+    features, ads = history.features, len(history.scene.ad.keys)
+    shown = np.zeros(ads, bool)
+    for piece in pieces:
+        shown[piece.batch.ad] = True
+    item_of, blocks = (
+        (np.cumsum(shown) - 1).astype(INDEX),
+        features.columns(pieces[0].batch.slice(0, 1), history.scene).blocks,
+    )
+    parts = [
+        (block.matrix.take(np.flatnonzero(shown)), span.start) for block, span in blocks if block.per == "ad"
+    ]
+    items = Sparse.side_by_side(parts, int(shown.sum()))
+
+    occurs = np.zeros(features.width, bool)
+    for matrix in (
+        items,
+        *(part for piece in pieces for part in (piece.shard.by_row, piece.shard.by_request)),
+    ):
+        occurs[matrix.columns] = True
+    column_of = np.cumsum(occurs) - 1 + placement.width + features.linear_count
+
+    def compact(piece: Piece) -> Piece:
+        shard = piece.shard
+        by_row, by_request = shard.by_row.renumbered(column_of), shard.by_request.renumbered(column_of)
+        return piece._replace(
+            shard=shard._replace(by_row=by_row, by_request=by_request, item=item_of[shard.item])
+        )
+
+    sample = np.hstack([piece.dense[: features.linear_count, ::8] for piece in pieces])
+    scales = (np.square(sample).sum(axis=1, dtype=float) + 1) / (np.count_nonzero(sample, axis=1) + 1)
+    return Examples(
+        thread_map(compact, pieces),
+        items.renumbered(column_of),
+        np.flatnonzero(occurs),
+        features,
+        placement,
+        scales,
+        len(pieces),
+    )
+
+
+def _piece(period: Period, scene: Scene, placement: Placement, span: tuple[int, int]) -> Piece:
+    batch, features = period.batch.slice(*span), period.features
+    columns = features.columns(batch, scene, spare=1)
+    # One array, of which the solver's and the trees' columns are overlapping views.
+    dense = np.vstack([placement.columns(batch.position, batch.spread(batch.depth)), columns.dense])
+
+    def joined(per: str, rows: int) -> Sparse:
+        parts = [
+            (block.matrix if block.rows is None else block.matrix.take(block.rows), span.start)
+            for block, span in columns.blocks
+            if block.per == per
+        ]
+        return Sparse.side_by_side(parts, rows)
+
+    linear = dense[: placement.width + features.linear_count]
+    by_row, by_request = joined("row", batch.rows), joined("request", batch.requests)
+    shard = Shard(batch.offsets, linear, by_row, by_request, batch.ad, batch.label, batch.weight)
+    return Piece(period.fold, batch, dense[placement.width :], shard)

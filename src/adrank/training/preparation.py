@@ -1,0 +1,134 @@
+"""Reads a user's tables and encodes them, once, for whichever models are then fitted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from adrank.data import checks
+from adrank.data.batch import Batch
+from adrank.data.entities import read_entities
+from adrank.data.files import Source
+from adrank.data.frames import Frame
+from adrank.data.keys import KeyIndex
+from adrank.data.log import Log, read_log
+from adrank.data.ragged import INDEX
+from adrank.data.schema import ADS, PAGES, USERS, Reading, check_names_used
+from adrank.data.table import Table
+from adrank.features.encoding import BLANK, Catalog, Encoder, Scene, Vocabulary, document_of, query_table
+from adrank.runtime.errors import InputError
+from adrank.runtime.progress import say
+from adrank.runtime.threads import thread_map
+from adrank.text.terms import Lexicon
+from adrank.text.words import Tokeniser
+
+
+@dataclass
+class Sources:
+    log: Source | None = None
+    ads: Source | None = None
+    users: Source | None = None
+    pages: Source | None = None
+    clicks: Source | None = None
+    negative_rate: float = 1.0
+
+
+@dataclass
+class Prepared:
+    log: Log | None
+    frames: list[Frame]
+    reading: Reading
+    ads: Table  # the inventory: the first rows of `scene.ad`, followed there by a blank one
+    ads_are_listed: bool
+    vocabulary: Vocabulary
+    catalogs: dict[str, Catalog]
+    site_names: list[str]
+    scene: Scene
+    batch: Batch
+    timed: bool
+    has_lists: bool
+
+
+def prepare(sources: Sources, reading: Reading) -> Prepared:
+    if sources.log is None and sources.ads is None:
+        raise InputError("There is nothing to train on. Give a click log, a table of ads, or both.")
+    say("Reading")
+    given = {"ad": (sources.ads, ADS), "user": (sources.users, USERS), "page": (sources.pages, PAGES)}
+    read = {side: read_entities(*pair, reading) for side, pair in given.items() if pair[0] is not None}
+    tables, frames = {side: table for side, (table, _) in read.items()}, [frame for _, frame in read.values()]
+    log, batch = None, Batch.empty()
+    if sources.log is not None:
+        ad_features = frozenset(read["ad"][1].features if "ad" in read else ())
+        log = read_log(
+            sources.log,
+            reading,
+            clicks=sources.clicks,
+            ad_features=ad_features,
+            negative_rate=sources.negative_rate,
+        )
+        checks.named_features_are_there(log.frame, reading.features)
+        checks.log_has_clicks_and_skips(log.frame, log.batch.clicks.sum(), log.batch.weight.sum(dtype=float))
+        frames, batch = [log.frame, *frames], replace(log.batch)
+    check_names_used(reading, [header for frame in frames for header in frame.headers])
+
+    ads = log.latest_ads() if log and "ad" not in tables else tables["ad"]
+    tables["ad"] = ads.stacked(BLANK)
+    if log:
+        tables["ad"], rows = _with_logged_ads(tables["ad"], log, "ad" in read)
+        batch.ad = rows[batch.ad]
+    indexes = {}
+    for side, ids in zip(
+        ("user", "page", "site"), (log.user_ids, log.page_ids, log.sites) if log else ([],) * 3, strict=True
+    ):
+        listed, logged = tables.get(side, Table.of([])), Table.of(ids)
+        indexes[side], rows = KeyIndex.of(listed.keys).extended(logged.keys)
+        tables[side] = listed.stacked(logged.take(np.flatnonzero(rows >= len(listed)))).stacked(BLANK)
+        setattr(batch, side, (rows % len(tables[side])).astype(INDEX)[getattr(batch, side)])
+    tables["query"], tables["context"] = (
+        query_table(log.queries if log else [""]),
+        log.contexts if log else BLANK,
+    )
+
+    say("Encoding %s ads", f"{len(ads):,}")
+    vocabulary, scene = _encode(tables, batch)
+    kinds = {f"{frame.schema.name}.{name}": kind for frame in frames for name, kind in frame.features.items()}
+    return Prepared(
+        log,
+        frames,
+        replace(reading, kinds=kinds, first_position=log.first_position if log else 1),
+        ads,
+        "ad" in read,
+        vocabulary,
+        {side: Catalog(index, getattr(scene, side)) for side, index in indexes.items()},
+        tables["site"].ids.tolist(),
+        scene,
+        batch,
+        bool(log and log.timed),
+        bool(log and log.has_lists),
+    )
+
+
+def _with_logged_ads(ads: Table, log: Log, listed: bool) -> tuple[Table, np.ndarray]:
+    """Adds the ads that only the log has or that it gives other values, and says where each of its ads is."""
+    rows = KeyIndex.of(ads.keys).find(log.ads.keys)
+    if listed:
+        log.note_missing_ads(rows < 0)
+    extra = np.flatnonzero((rows < 0) | bool(log.ads.labels or log.ads.numbers))
+    added = log.ads.take(extra)
+    added = added.filled_from(ads, rows[extra]) if listed else added
+    rows[extra] = len(ads) + np.arange(len(extra))
+    return ads.stacked(added) if len(extra) else ads, rows.astype(INDEX)
+
+
+def _encode(tables: dict[str, Table], batch: Batch) -> tuple[Vocabulary, Scene]:
+    tokeniser = Tokeniser()
+    documents = {side: document_of(side, tables[side], tokeniser) for side in Scene._fields}
+    lexicon = Lexicon.fit(tokeniser, documents["ad"], documents["page"])
+    encoders = {
+        side: Encoder.fit(side, tables[side], np.bincount(getattr(batch, side), minlength=len(tables[side])))
+        for side in Scene._fields
+    }
+    encoded = thread_map(
+        lambda side: encoders[side].encode(tables[side], lexicon, documents[side]), Scene._fields
+    )
+    return Vocabulary(lexicon, encoders), Scene(*encoded)

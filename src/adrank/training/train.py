@@ -1,0 +1,162 @@
+"""From a user's tables to a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from adrank.data.batch import Batch
+from adrank.data.files import Source
+from adrank.data.inspection import describe
+from adrank.data.ragged import INDEX
+from adrank.data.schema import reading_of
+from adrank.features.features import choose_features
+from adrank.metrics.clicks import logit, measure, sigmoid
+from adrank.model.content import Content
+from adrank.model.inventory import Inventory
+from adrank.model.model import Model
+from adrank.model.predictor import Predictor
+from adrank.model.scorer import Scorer
+from adrank.retrieval.clicked import Clicked
+from adrank.runtime.errors import InputError
+from adrank.runtime.progress import say
+from adrank.runtime.threads import one_blas_thread, worker_count
+from adrank.text.words import STEMMER_VERSION
+from adrank.training.fitting import Material, fit_method
+from adrank.training.folds import FOLDS
+from adrank.training.methods import NO_PAIRS, Method, method_named
+from adrank.training.preparation import Prepared, Sources, prepare
+
+DEFAULT_PRIOR_CTR = 0.02
+LEAST_CLICKED_REQUESTS_A_SITE, MOST_SITE_MODELS = 300, 64
+
+
+def train(
+    log: Source | None = None,
+    *,
+    ads: Source | None = None,
+    users: Source | None = None,
+    pages: Source | None = None,
+    clicks: Source | None = None,
+    features: Sequence[str] = (),
+    method: str = "auto",
+    per_site: bool = False,
+    negative_rate: float = 1.0,
+    loss: str | None = None,
+    C: float | None = None,
+    prior_ctr: float = DEFAULT_PRIOR_CTR,
+    columns: Mapping[str, str] | None = None,
+    ignore: Sequence[str] = (),
+    encoding: str | None = None,
+) -> Model:
+    """Tables are paths, lists of paths or data frames. `columns` maps our column names to yours."""
+    chosen = method_named(method, loss)
+    if C is not None and not 0 < C < np.inf:
+        raise InputError(f"C is {C}. Give a positive number, or leave it to validation.")
+    if not 0 < prior_ctr < 1:
+        raise InputError(f"The prior click rate is {prior_ctr}. Give a rate between 0 and 1.")
+    prepared = prepare(
+        Sources(log, ads, users, pages, clicks, negative_rate),
+        reading_of(columns, ignore, encoding, features),
+    )
+    with one_blas_thread():
+        if prepared.log is None:
+            method, predictor, fit = (
+                "relevance",
+                _relevance_only(prepared, prior_ctr),
+                {"prior_ctr": prior_ctr},
+            )
+        elif chosen.requests == "clicked" and not prepared.batch.paired().any():
+            raise InputError(
+                f"{prepared.log.frame.name}: the method {method} {NO_PAIRS}. Use the method auto."
+            )
+        else:
+            material = Material.of(prepared, chosen.extended, FOLDS)
+            say("Fitting %s", method)
+            predictor, fit = fit_predictor(material, chosen, prepared.site_names if per_site else None, C)
+            del material
+        return assemble(prepared, predictor, {"method": method, **_data_summary(prepared, predictor), **fit})
+
+
+def fit_predictor(
+    material: Material, method: Method, site_names: list[str] | None, C: float | None = None
+) -> tuple[Predictor, dict[str, Any]]:
+    """With `site_names`, each site that has enough clicks gets a scorer of its own."""
+    features, shared = material.for_refit.features, fit_method(material, method, C)
+    predictor = Predictor(features, [shared.scorer], np.zeros(len(features.exposure.site_counts), np.int64))
+    validation, ctr, by_site = material.validation.batch(), shared.validation_ctr, {}
+    if site_names:
+        batch = material.for_refit.batch()
+        clicked = np.bincount(batch.site[batch.paired() if method.requests == "clicked" else batch.clicked()])
+        for site in np.argsort(-clicked, kind="stable")[:MOST_SITE_MODELS]:
+            if clicked[site] >= LEAST_CLICKED_REQUESTS_A_SITE and site_names[site]:
+                say("Fitting the site %s", site_names[site])
+                own = fit_method(material.where(lambda part: part.site == site), method, C)  # noqa: B023
+                predictor.scorer_of_site[site] = len(predictor.scorers)
+                predictor.scorers.append(own.scorer)
+                ctr[validation.spread(validation.site) == site] = own.validation_ctr
+                by_site[site_names[site]] = own.settings
+    return predictor, {
+        "settings": shared.settings,
+        "site_models": by_site,
+        "validation": measure(validation, ctr),
+    }
+
+
+def _relevance_only(prepared: Prepared, prior_ctr: float) -> Predictor:
+    features = choose_features(
+        prepared.vocabulary, prepared.batch, prepared.scene, extended=False, timed=False
+    )
+    level, flat = np.array([logit(prior_ctr)]), np.zeros(2)
+    scorer = Scorer(np.zeros(0), np.zeros(0, np.float32), 1.0, level, np.zeros(1), flat, flat)
+    return Predictor(features, [scorer], np.zeros(1, np.int64))
+
+
+def _data_summary(prepared: Prepared, predictor: Predictor) -> dict[str, Any]:
+    batch, log = prepared.batch, prepared.log
+    needed = ["query", "page_id", "user_id", "site", "position", *(log.frame.features if log else ())]
+    return {
+        "rows": batch.rows,
+        "requests": batch.requests,
+        "clicks": round(batch.clicks.sum()),
+        "ads": len(prepared.ads),
+        "split_by": ("time" if prepared.timed else "hash") if log else None,
+        "tables": list(map(describe, prepared.frames)),
+        "log_columns": [name for name in needed if log and log.column(name) is not None],
+        "feature_groups": list(dict.fromkeys(group.title for group in predictor.features.groups)),
+        "notes": log.notes if log else [],
+        "workers": worker_count(),
+    }
+
+
+def assemble(prepared: Prepared, predictor: Predictor, summary: dict[str, Any]) -> Model:
+    say("Indexing the ads")
+    batch, scene, count = prepared.batch, prepared.scene, len(prepared.ads)
+    inventory = Inventory.of(
+        prepared.ads, scene.ad.head(count + 1), prepared.ads_are_listed, len(prepared.vocabulary.lexicon)
+    )
+    ad = inventory.catalog.index.find(scene.ad.keys)[batch.ad]
+    clicked = {
+        side: Clicked.of(batch.spread(getattr(scene, side).keys[getattr(batch, side)]), ad, batch.clicks)
+        for side in ("query", "page", "user")
+    }
+    # Each ad alone in a request that says nothing.
+    blanks = {side: np.full(count, len(catalog.index), INDEX) for side, catalog in prepared.catalogs.items()}
+    alone = Batch.of(np.arange(count + 1, dtype=INDEX), ad=np.arange(count, dtype=INDEX), **blanks)
+    q = sigmoid(predictor.predict(alone, scene)[1])
+    popular = np.argsort(-q if inventory.bids is None else -q * inventory.bids[:-1], kind="stable").astype(
+        INDEX
+    )
+    return Model(
+        Content(
+            summary,
+            STEMMER_VERSION,
+            prepared.reading,
+            prepared.vocabulary,
+            prepared.catalogs,
+            predictor,
+            inventory,
+            clicked,
+            popular,
+        )
+    )
