@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from adrank.learn.ranker import PairwiseRanker as PairwiseRanker
+    from adrank.model.logs import evaluate as evaluate
     from adrank.model.model import Model as Model
     from adrank.model.model import load as load
     from adrank.model.request import Decision as Decision
@@ -21,6 +22,7 @@ _HOMES = {
     "Model": "model.model",
     "PairwiseRanker": "learn.ranker",
     "compare": "training.compare",
+    "evaluate": "model.logs",
     "load": "model.model",
     "train": "training.train",
 }

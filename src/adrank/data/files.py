@@ -1,11 +1,9 @@
 """Files and data frames of any format, as frames whose cells are still as the user wrote them."""
 
 import csv
-import gzip
 import io
 import os
 import re
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,6 +12,7 @@ from typing import Any
 
 import polars as pl
 
+from adrank.data.decoding import decode, read_bytes
 from adrank.runtime.errors import InputError
 
 # A path, a data frame, or a list of them.
@@ -29,19 +28,6 @@ FORMATS = {
     **dict.fromkeys([".jsonl", ".ndjson"], "jsonl"),
     **dict.fromkeys([".xlsx", ".xlsm", ".xls"], "xlsx"),
 }
-# All that spreadsheets write. An encoding missing here would be garbled silently.
-ENCODINGS = [
-    *["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman", "cp850"],
-    *[
-        "cp874",
-        "cp932",
-        "cp949",
-        "gb18030",
-        "big5hkscs",
-        "euc_jis_2004",
-        *(f"cp{page}" for page in range(1250, 1259)),
-    ],
-]
 
 
 @dataclass
@@ -70,36 +56,6 @@ def read_raw(source: Source, name: str, score: HeaderScore, encoding: str | None
 
 def format_of(path: Path) -> str | None:
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        data = path.read_bytes()
-        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-    except (OSError, EOFError, zlib.error) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(
-            f"{path}: cannot be read ({cause}). Check the path, and that the file is whole."
-        ) from error
-
-
-def decode(data: bytes, place: str, encoding: str | None = None) -> tuple[str, str]:
-    """Text with plain line ends, and its encoding."""
-    import chardet
-
-    encoding = (
-        encoding or chardet.detect(data, max_bytes=max(len(data), 1), include_encodings=ENCODINGS)["encoding"]
-    )
-    if encoding is None:
-        raise InputError(
-            f"{place}: this is not text. Give CSV, TSV, Parquet, JSON Lines or xlsx, with its extension."
-        )
-    try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff"), encoding.lower()
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{place}: cannot be read as {encoding} ({error}). Name its encoding with --encoding."
-        ) from error
 
 
 def _files_at(path: Path) -> list[Path]:

@@ -25,14 +25,24 @@ from adrank.data.table import MICROS
 from adrank.runtime.errors import InputError
 
 
-def inspect(source: Source, reading: Reading, clicks: Source | None = None) -> dict[str, Any]:
+def inspect_each(
+    sources: list[Source], reading: Reading, clicks: Source | None = None
+) -> list[dict[str, Any]]:
+    """With `clicks` the sources are one log."""
+    summaries, headers = zip(
+        *(_inspect(one, reading, clicks) for one in ([sources] if clicks else sources)), strict=True
+    )
+    check_names_used(reading, [header for own in headers for header in own])
+    return list(summaries)
+
+
+def _inspect(source: Source, reading: Reading, clicks: Source | None) -> tuple[dict[str, Any], list[str]]:
     tables = read_raw(source, "given", partial(header_score, SCHEMAS, reading), reading.encoding)
     schema = LOG if clicks else _schema_of(tables[0], reading)
     frame = understand(
         tables, schema, reading, optional=["click"] if clicks or not _has_clicks(tables[0], reading) else []
     )
     notes = join_clicks(frame, clicks, reading) if clicks else []
-    check_names_used(reading, frame.headers)
     summary = describe(frame)
     if schema is LOG:
         summary |= _log_counts(arrange(frame, reading))
@@ -43,7 +53,7 @@ def inspect(source: Source, reading: Reading, clicks: Source | None = None) -> d
     if "bid" in frame.values and frame.values["bid"].count():
         bids = frame.values["bid"].drop_nulls().to_numpy() / MICROS
         summary["bids"] = {"min": float(bids.min()), "max": float(bids.max())}
-    return summary | {"notes": notes}
+    return summary | {"notes": notes}, frame.headers
 
 
 def describe(frame: Frame) -> dict[str, Any]:

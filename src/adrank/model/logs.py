@@ -1,5 +1,6 @@
 """A model applied to a log: predictions for its rows, and measures of them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from adrank.data.entities import read_entities
 from adrank.data.files import Source
 from adrank.data.keys import KeyIndex, keys_of
 from adrank.data.log import Log, read_log
-from adrank.data.schema import ADS, Reading, check_names_used, plain_name
+from adrank.data.schema import ADS, Reading, check_names_used, plain_name, reading_of
 from adrank.data.table import Table
 from adrank.features.encoding import Scene, query_table
 from adrank.metrics.calibration import calibration_tables, position_only
@@ -100,9 +101,18 @@ def evaluate_log(log: Log, ctr: np.ndarray) -> dict[str, Any]:
     return measure(batch, ctr) | {"position_only": baseline} | calibration_tables(batch, ctr, log.sites)
 
 
-def evaluate_own_ctr(
-    source: Source, reading: Reading, clicks: Source | None, negative_rate: float
+def evaluate(
+    source: Source,
+    /,
+    *,
+    clicks: Source | None = None,
+    negative_rate: float = 1.0,
+    columns: Mapping[str, str] | None = None,
+    ignore: Sequence[str] = (),
+    encoding: str | None = None,
 ) -> dict[str, Any]:
+    """Measures a log's own `ctr` column."""
+    reading = reading_of(columns, ignore, encoding)
     theirs = reading.columns.get("ctr", "ctr")
     name, columns = (
         plain_name(theirs),

@@ -1,0 +1,3 @@
+from adrank.cli.main import main
+
+main()

@@ -1,0 +1,170 @@
+"""Commands that read tables: inspect, train, predict, evaluate and compare."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import adrank
+from adrank.cli import options as o
+from adrank.cli.output import print_json, print_line
+from adrank.cli.views import show_file, show_tables, show_training
+from adrank.reports.tables import calibration_table, comparison_notes, comparison_tables, evaluation_tables
+from adrank.runtime.progress import say
+
+
+def inspect(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Tables: files or folders.")],
+    clicks: o.Clicks = None,
+    feature: o.Features = None,
+    column: o.Columns = None,
+    ignore: o.Ignore = None,
+    encoding: o.Encoding = None,
+    json: o.Json = False,
+) -> None:
+    """Say how a file is understood."""
+    from adrank.data.inspection import inspect_each
+    from adrank.data.schema import reading_of
+
+    reading = reading_of(**o.reading(column, ignore, encoding), features=feature or [])
+    for summary in inspect_each(files, reading, clicks):
+        (print_json if json else show_file)(summary)
+
+
+def train(
+    output: o.Output,
+    logs: Annotated[
+        list[Path] | None, Argument(metavar="[LOG...]", help="Click logs: files or folders.")
+    ] = None,
+    ads: o.Ads = None,
+    users: o.Users = None,
+    pages: o.Pages = None,
+    clicks: o.Clicks = None,
+    feature: o.Features = None,
+    method: Annotated[str, Option(help=f"One of {o.METHOD_NAMES}.")] = "auto",
+    per_site: o.PerSite = False,
+    negative_rate: o.NegativeRate = 1.0,
+    loss: Annotated[str | None, Option(help="Of pairwise: squared_hinge, logistic or smooth_hinge.")] = None,
+    c: Annotated[float | None, Option("--C", help="Fix C instead of choosing it on validation data.")] = None,
+    prior_ctr: Annotated[float, Option(help="Without a log: the click rate of a perfect match.")] = 0.02,
+    column: o.Columns = None,
+    ignore: o.Ignore = None,
+    encoding: o.Encoding = None,
+    json: o.Json = False,
+) -> None:
+    """Fit a model to a click log, a table of ads, or both."""
+    o.check_output(output, logs, ads, users, pages, clicks)
+    model = adrank.train(
+        logs or None,
+        ads=ads,
+        users=users,
+        pages=pages,
+        clicks=clicks,
+        features=feature or [],
+        method=method,
+        per_site=per_site,
+        negative_rate=negative_rate,
+        loss=loss,
+        C=c,
+        prior_ctr=prior_ctr,
+        **o.reading(column, ignore, encoding),
+    )
+    model.save(output)
+    say("Saved %s", output)
+    if json:
+        print_json(model.summary.get("validation", {}) | model.summary)
+    else:
+        show_training(model.summary)
+
+
+def predict(
+    model: o.ModelFile,
+    logs: o.Logs,
+    output: o.Output,
+    ads: o.Ads = None,
+    column: o.Columns = None,
+    ignore: o.Ignore = None,
+    encoding: o.Encoding = None,
+    json: o.Json = False,
+) -> None:
+    """Write a log's rows with their click rate (ctr) and their score free of position."""
+    from adrank.data.writing import output_format, write_table
+
+    o.check_output(output, model, logs, ads)
+    output_format(output)
+    rows = adrank.load(model).predict(logs, ads=ads, **o.reading(column, ignore, encoding))
+    write_table(rows, output)
+    if json:
+        print_json({"rows": rows.height, "output": str(output)})
+    else:
+        print_line(f"Wrote {rows.height:,} rows to {output}")
+
+
+def evaluate(
+    logs: o.Logs,
+    model: Annotated[Path | None, Option(help="Without one, the log's own ctr column is measured.")] = None,
+    report: o.Report = None,
+    ads: o.Ads = None,
+    clicks: o.Clicks = None,
+    negative_rate: o.NegativeRate = 1.0,
+    column: o.Columns = None,
+    ignore: o.Ignore = None,
+    encoding: o.Encoding = None,
+    json: o.Json = False,
+) -> None:
+    """Measure a model on a log."""
+    o.check_output(report, logs, model, ads, clicks)
+    given = {"clicks": clicks, "negative_rate": negative_rate, **o.reading(column, ignore, encoding)}
+    result = adrank.load(model).evaluate(logs, ads=ads, **given) if model else adrank.evaluate(logs, **given)
+    if report:
+        from adrank.reports.page import write_evaluation
+
+        write_evaluation(result, report)
+    if json:
+        print_json(result)
+    else:
+        groups = {"By position": result["by_position"], "By site": result["by_site"]}
+        show_tables(
+            evaluation_tables(result)
+            + [calibration_table(*pair) for pair in groups.items() if len(pair[1]) > 1]
+        )
+
+
+def compare(
+    logs: o.Logs,
+    ads: o.Ads = None,
+    users: o.Users = None,
+    pages: o.Pages = None,
+    clicks: o.Clicks = None,
+    feature: o.Features = None,
+    method: Annotated[list[str] | None, Option(help=f"Only these, of {o.METHOD_NAMES}.")] = None,
+    per_site: o.PerSite = False,
+    negative_rate: o.NegativeRate = 1.0,
+    report: o.Report = None,
+    column: o.Columns = None,
+    ignore: o.Ignore = None,
+    encoding: o.Encoding = None,
+    json: o.Json = False,
+) -> None:
+    """Test every method against the baseline on your own log."""
+    o.check_output(report, logs, ads, users, pages, clicks)
+    result = adrank.compare(
+        logs,
+        ads=ads,
+        users=users,
+        pages=pages,
+        clicks=clicks,
+        features=feature or [],
+        methods=method or [],
+        per_site=per_site,
+        negative_rate=negative_rate,
+        **o.reading(column, ignore, encoding),
+    )
+    if report:
+        from adrank.reports.page import write_comparison
+
+        write_comparison(result, report)
+    if json:
+        print_json(result)
+    else:
+        show_tables(comparison_tables(result), comparison_notes(result))

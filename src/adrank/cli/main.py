@@ -1,0 +1,59 @@
+"""The adrank command. Each command imports what it needs when it runs."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from adrank import __version__
+from adrank.cli import learning, market, ranking
+from adrank.cli.output import Progress, inert
+from adrank.runtime.errors import InputError
+from adrank.runtime.progress import logger
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    market.demo,
+    market.simulate,
+    learning.inspect,
+    learning.train,
+    learning.predict,
+    learning.evaluate,
+    learning.compare,
+    ranking.rank,
+):
+    app.command()(command)
+_PROGRESS = Progress()
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"adrank {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def adrank(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Ranked, priced ads from an ad inventory and click logs."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    logger.addHandler(_PROGRESS)
+    logger.setLevel(logging.INFO)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(arguments, prog_name="adrank")
+    except InputError as error:
+        print(f"Error: {inert(error)}", file=sys.stderr)
+        sys.exit(2)

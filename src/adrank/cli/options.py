@@ -1,0 +1,54 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from adrank.runtime.errors import InputError
+
+Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Click logs: files or folders.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `adrank train` wrote.")]
+Output = Annotated[Path, Option("--output", "-o", help="Where to write.")]
+Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
+Report = Annotated[Path | None, Option(help="Also write an HTML report here.")]
+Ads = Annotated[list[Path] | None, Option(help="The ads table.")]
+Users = Annotated[list[Path] | None, Option(help="The users table.")]
+Pages = Annotated[list[Path] | None, Option(help="The pages table.")]
+Clicks = Annotated[list[Path] | None, Option(help="Clicks in a file of their own, by request_id and ad_id.")]
+Features = Annotated[
+    list[str] | None, Option(metavar="COL", help="A further column of the log to learn from.")
+]
+Columns = Annotated[list[str] | None, Option(metavar="NAME=THEIRS", help="Which of your columns is ours.")]
+Ignore = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out.")]
+Encoding = Annotated[str | None, Option(help="The text files' encoding, where it is not detected.")]
+PerSite = Annotated[bool, Option("--per-site", help="A model for each site that has enough clicks.")]
+NegativeRate = Annotated[float, Option(help="The share of non-clicks that the log kept.")]
+METHOD_NAMES = "auto, pairwise, svm, lr, baseline, listwise, combined or boosted"
+
+
+def pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    found = {}
+    for pair in given or []:
+        name, equals, value = pair.partition("=")
+        if not (name and equals and value):
+            raise InputError(f"{option} {pair}: this is no pair. Write it as NAME=VALUE.")
+        found[name.strip()] = value
+    return found
+
+
+def reading(column: list[str] | None, ignore: list[str] | None, encoding: str | None) -> dict[str, Any]:
+    return {"columns": pairs("--column", column), "ignore": ignore or [], "encoding": encoding}
+
+
+def check_output(output: Path | None, *inputs: list[Path] | Path | None) -> None:
+    """Fails before a long job, and never lets a result replace an input."""
+    from adrank.runtime.files import check_writable
+
+    if output is not None:
+        check_writable(output)
+        for path in (path for given in inputs for path in (given if isinstance(given, list) else [given])):
+            if path and path.is_file() and output.exists() and output.samefile(path):
+                raise InputError(
+                    f"{output}: this is also an input, which would be lost. Choose another name."
+                )

@@ -1,0 +1,46 @@
+"""Prints results. Users' text stays text: no markup is read, and control characters are shown escaped."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def inert(value: object) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value))
+
+
+class Progress(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + inert(record.getMessage()), file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    import msgspec
+
+    sys.stdout.buffer.write(msgspec.json.encode(value, enc_hook=lambda scalar: scalar.item()) + b"\n")
+
+
+def print_line(text: str = "") -> None:
+    print(inert(text))
+
+
+def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
+    """The first `left` columns are text, and the others numbers."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for at, header in enumerate(headers):
+        table.add_column(Text(header), justify="left" if at < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(inert(cell)) for cell in row))
+    print_line()
+    print_line(title)
+    Console(width=None if sys.stdout.isatty() else 200).print(table)

@@ -1,0 +1,65 @@
+"""The rank command."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import adrank
+from adrank.cli import options as o
+from adrank.cli.output import print_json
+from adrank.cli.views import show_decision
+from adrank.runtime.errors import InputError
+
+
+def rank(
+    model: o.ModelFile,
+    query: Annotated[str | None, Option(help="A search query.")] = None,
+    page: Annotated[Path | None, Option(help="A page, as an HTML or a text file.")] = None,
+    requests: Annotated[Path | None, Option(help="Requests, one JSON object a line.")] = None,
+    candidate: Annotated[list[str] | None, Option(metavar="AD_ID", help="Rank these ads only.")] = None,
+    category: Annotated[list[str] | None, Option(help="Only ads of these categories.")] = None,
+    user_id: Annotated[str | None, Option(help="Who is asking.")] = None,
+    site: Annotated[str | None, Option(help="Where the ads will be shown.")] = None,
+    context: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="A feature, or what ads target.")
+    ] = None,
+    slots: Annotated[int | None, Option(help="How many ads to show.", show_default="3")] = None,
+    floor: Annotated[float | None, Option(help="The lowest price of a click.", show_default="0.01")] = None,
+    explain: Annotated[
+        bool, Option("--explain", help="Say why each ad won or lost, and how its price arose.")
+    ] = False,
+    json: o.Json = False,
+) -> None:
+    """Find, score and price ads for a query, a page or a user."""
+    from adrank.model.request_files import read_page, read_requests
+
+    if requests and (query is not None or page):
+        raise InputError("--requests holds whole requests. Give it without --query and --page.")
+    loaded = adrank.load(model)
+    given: dict[str, Any] = {
+        "query": query,
+        "page": read_page(page) if page else None,
+        "candidates": candidate,
+        "categories": category,
+        "user_id": user_id,
+        "site": site,
+        "context": o.pairs("--context", context) or None,
+        "slots": slots,
+        "floor": floor,
+        "explain": explain,
+    }
+    # All are decided before any is printed, so that a bad line leaves no half answer.
+    decisions = []
+    for place, request in read_requests(requests, given) if requests else [("", given)]:
+        try:
+            decisions.append(
+                (f"Ads for {place or repr(query or str(page or 'this request'))}", loaded.rank(request))
+            )
+        except InputError as error:
+            raise InputError(f"{place}: {error}" if place else str(error)) from error
+    for title, decision in decisions:
+        if json:
+            print_json(decision)
+        else:
+            show_decision(decision, title)

@@ -1,0 +1,104 @@
+"""Results in words, for people."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from adrank.cli.output import print_line, print_table
+from adrank.reports.tables import TextTable, metrics_table, number
+
+if TYPE_CHECKING:
+    from adrank.model.request import Decision
+
+SHOWN_LOSERS = 10
+
+
+def show_tables(tables: Iterable[TextTable], notes: Iterable[str] = ()) -> None:
+    for table in tables:
+        print_table(*table)
+    for note in notes:
+        print_line(note)
+
+
+def show_file(summary: dict[str, Any]) -> None:
+    how = [
+        summary["format"],
+        summary["encoding"],
+        summary["delimiter"] and f"separated by {summary['delimiter']!r}",
+    ]
+    print_line(
+        f"{summary['file']}: {summary['kind']}, {summary['rows']:,} rows ({', '.join(filter(None, how))})"
+    )
+    lines = {
+        "columns": [
+            ours if ours == theirs else f"{ours} = {theirs!r}" for ours, theirs in summary["columns"].items()
+        ],
+        "features": [f"{name} ({kind})" for name, kind in summary["features"].items()],
+        "left out": [f"{name} ({reason})" for name, reason in summary["left_out"].items()],
+        "set aside": [
+            f"{rows['rows']:,} {rows['reason']} from row {rows['first_row']}"
+            for rows in summary["set_aside_rows"]
+        ],
+        "counts": [
+            f"{summary[key]:,} {key.replace('_', ' ')}"
+            for key in ("requests", "clicked_requests", "impressions", "clicks", "ads")
+            if key in summary
+        ],
+        "time": [f"{summary['first_time']} to {summary['last_time']}"] if "first_time" in summary else [],
+        "bids": ["{min:g} to {max:g}".format(**summary["bids"])] if "bids" in summary else [],
+        "note": summary.get("notes", []),
+    }
+    for name, items in lines.items():
+        if items:
+            print_line(f"  {name}: {', '.join(items)}")
+
+
+def show_training(summary: dict[str, Any]) -> None:
+    for table in summary["tables"]:
+        show_file(table)
+    show_tables([], summary["notes"])
+    if "validation" not in summary:
+        print_line(
+            f"Without a log, ads rank by relevance, from a prior click rate of {summary['prior_ctr']:g}."
+        )
+        return
+    settings = summary["settings"]
+    print_line(f"Feature groups: {', '.join(summary['feature_groups'])}")
+    print_line(f"Chosen: {settings['loss']}, C = {settings['C']:g}, {settings['trees']} trees")
+    if summary["site_models"]:
+        print_line(f"Sites with a model of their own: {', '.join(summary['site_models'])}")
+    title = f"On validation data (the last quarter by {summary['split_by']}), before the refit on everything"
+    print_table(*metrics_table(title, {summary["method"]: summary["validation"]}))
+    if summary["method"] == "lr":
+        print_line("lr sees clicked requests only, so its level is not a probability.")
+
+
+def show_decision(decision: "Decision", title: str) -> None:
+    def money(amount: float | None) -> str:
+        return number(amount, ".6f")
+
+    rows = [
+        [ad.position, ad.ad_id, ad.title or "", number(ad.ctr), money(ad.bid), money(ad.price)]
+        for ad in decision.ads
+    ]
+    if rows:
+        print_table(title, ["#", "ad", "title", "ctr", "bid", "price"], rows, 3)
+    else:
+        print_line(f"{title}: none is suitable.")
+    for ad in decision.ads:
+        if why := ad.explanation:
+            print_line()
+            print_line(
+                f"{ad.position}. {ad.ad_id}: score {ad.score:+.3f} in log-odds, from a base of {why['base']:+.3f}"
+            )
+            print_line("   " + ", ".join(f"{group} {effect:+.3f}" for group, effect in why["groups"].items()))
+            for feature in why["features"]:
+                print_line(f"   {feature['effect']:+.3f}  {feature['name']}")
+            print_line(f"   {why['price']['text']}")
+    if lost := decision.lost:
+        rows = [
+            [one["ad_id"], one["reason"], number(one.get("q")), money(one.get("bid"))]
+            for one in lost[:SHOWN_LOSERS]
+        ]
+        print_table(
+            f"Not shown: {len(rows)} of {len(lost):,} (--json has all)", ["ad", "why", "q", "bid"], rows, 2
+        )

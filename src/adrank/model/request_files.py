@@ -1,0 +1,40 @@
+"""Requests and pages that come in files."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from adrank.data.decoding import decode, read_bytes
+from adrank.runtime.errors import InputError
+
+_MARKUP = re.compile(rb"<(!doctype|html|head|body|title|p|div|h1)[\s>]", re.I)
+
+
+def read_page(path: Path) -> dict[str, str]:
+    data = read_bytes(path)
+    if path.suffix.lower() not in (".html", ".htm") and not _MARKUP.search(data):
+        return {"text": decode(data, str(path))[0]}
+    from resiliparse.parse.encoding import bytes_to_str, detect_encoding
+
+    return {"html": bytes_to_str(data, detect_encoding(data), fallback_encodings=())}
+
+
+def read_requests(path: Path, defaults: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each request with its place. Its own fields come before `defaults`, but it cannot lower their floor."""
+    for number, line in enumerate(decode(read_bytes(path), str(path))[0].split("\n"), 1):
+        if not line.strip():
+            continue
+        place = f"{path}, line {number}"
+        try:
+            fields = msgspec.json.decode(line, type=dict[str, Any])
+        except (msgspec.MsgspecError, RecursionError) as error:
+            raise InputError(
+                f"{place}: {error}. Write each request as one JSON object on one line."
+            ) from error
+        request = defaults | {name: value for name, value in fields.items() if value is not None}
+        if defaults["floor"] is not None and type(request["floor"]) in (int, float) and request["floor"] >= 0:
+            request["floor"] = max(request["floor"], defaults["floor"])
+        yield place, request

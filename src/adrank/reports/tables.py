@@ -1,0 +1,107 @@
+"""Results as tables of text, for the terminal and for HTML reports."""
+
+from typing import Any, NamedTuple
+
+METRICS = {
+    "micro_auc": "microAUC",
+    "micro_mse": "microMSE",
+    "micro_log_loss": "microLogLoss",
+    "auc": "AUC",
+    "log_loss": "log loss",
+    "normalized_entropy": "norm. entropy",
+    "calibration": "predicted/actual",
+}
+
+
+class TextTable(NamedTuple):
+    title: str
+    headers: list[str]
+    rows: list[list[str]]
+    left: int = 1  # columns of text, before those of numbers
+
+
+def number(value: float | None, form: str = ".4f") -> str:
+    return "-" if value is None else format(value, form)
+
+
+def metrics_table(title: str, results: dict[str, dict[str, Any]]) -> TextTable:
+    rows = [[name, *(number(result[metric]) for metric in METRICS)] for name, result in results.items()]
+    return TextTable(title, ["", *METRICS.values()], rows)
+
+
+def evaluation_tables(result: dict[str, Any]) -> list[TextTable]:
+    title = f"{result['rows']:,} rows, {result['requests']:,} requests, {result['clicks']:,} clicks"
+    if result["all_clicked_requests"]:
+        title += f" (microAUC leaves out {result['all_clicked_requests']:,} requests with every ad clicked)"
+    return [metrics_table(title, {"model": result, "position only": result["position_only"]})]
+
+
+def calibration_table(title: str, groups: list[dict[str, Any]]) -> TextTable:
+    forms = {
+        "impressions": ",.0f",
+        "clicks": ",.0f",
+        "predicted": ",.0f",
+        "calibration": ".3f",
+        "sampling_error": ".3f",
+    }
+    rows = [[group["name"], *(number(group[key], form) for key, form in forms.items())] for group in groups]
+    return TextTable(
+        title, ["", "impressions", "clicks", "predicted", "predicted/actual", "± by chance"], rows
+    )
+
+
+def data_table(result: dict[str, Any]) -> TextTable:
+    forms = {
+        "requests": ",",
+        "clicked_requests": ",",
+        "ads_per_clicked_request": ".2f",
+        "clicks_per_clicked_request": ".2f",
+    }
+    rows = [
+        [row["site"], row["part"], *(number(row[key], form) for key, form in forms.items())]
+        for row in result["data"]
+    ]
+    headers = ["site", "part", "requests", "clicked", "ads in a clicked one", "clicks in a clicked one"]
+    return TextTable(f"The data, split by {result['split_by']} (Table 1)", headers, rows, 2)
+
+
+def delta_table(result: dict[str, Any]) -> TextTable:
+    def change(method: dict[str, Any], metric: str) -> str:
+        interval = method["delta_interval"][metric]
+        return number(method["delta"][metric], "+.2f") + (
+            " [{:+.2f}, {:+.2f}]".format(*interval) if interval else ""
+        )
+
+    metrics = list(result["methods"]["baseline"]["delta"])
+    rows = [
+        [site, name, *(change(method, metric) for metric in metrics)]
+        for site, methods in {"(all)": result["methods"], **result["sites"]}.items()
+        for name, method in methods.items()
+        if name != "baseline"
+    ]
+    title = "Change against the baseline in %, with 95% paired bootstrap intervals (Table 3)"
+    return TextTable(title, ["site", "method", *(f"Δ {METRICS[metric]}" for metric in metrics)], rows, 2)
+
+
+def curves_table(result: dict[str, Any]) -> TextTable:
+    trained_on = {"lr": "clicked requests", "baseline": "clicked and sampled others"}
+    keys = ("micro_auc", "auc_on_clicked_requests", "auc_on_all_requests")
+    rows = [
+        [trained_on[point["method"]], f"{point['clicked_requests']:,}", *(number(point[key]) for key in keys)]
+        for point in result["learning_curves"]
+    ]
+    headers = ["trained on", "clicked requests", "microAUC", "AUC, clicked requests", "AUC, all requests"]
+    return TextTable("Learning curves of logistic regression (Figure 2)", headers, rows)
+
+
+def comparison_tables(result: dict[str, Any]) -> list[TextTable]:
+    return [
+        data_table(result),
+        curves_table(result),
+        delta_table(result),
+        metrics_table("On the test part", result["methods"]),
+    ]
+
+
+def comparison_notes(result: dict[str, Any]) -> list[str]:
+    return [f"{name} is left out. {reason}" for name, reason in result["skipped"].items()] + result["notes"]

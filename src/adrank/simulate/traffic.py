@@ -1,0 +1,140 @@
+"""Requests to a simulated market, the ads that an imperfect earlier system showed, and their clicks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from adrank.data.ragged import group_by
+from adrank.data.writing import write_table
+from adrank.runtime.errors import InputError
+from adrank.runtime.files import check_writable
+from adrank.runtime.threads import thread_map
+from adrank.simulate.market import DAY, DAYS, SEEN_SHARE, START, Market, Requests, ids, long_tail
+from adrank.simulate.wording import CATEGORIES, OTHER_NAMES, PRODUCTS, PRODUCTS_A_CATEGORY, SITES, STYLES
+
+CANDIDATES, FEWEST_SHOWN, MOST_SHOWN = 20, 3, 13
+SEARCH_SHARE = 0.5
+# The earlier system sees an ad's appeal through this much noise.
+NOISE = 1.2
+CHUNK = 20_000
+MOST_REQUESTS, MOST_ADS = 50_000_000, 10_000_000
+
+
+class Rows(NamedTuple):
+    request: np.ndarray
+    ad: np.ndarray
+    position: np.ndarray
+    click: np.ndarray
+    true_ctr: np.ndarray
+    true_q: np.ndarray
+
+
+@dataclass
+class Simulation:
+    ads: pl.DataFrame
+    users: pl.DataFrame
+    pages: pl.DataFrame
+    log: pl.DataFrame
+    truth: pl.DataFrame  # for each row of the log: `true_ctr` where it was shown, and `true_q` at position 1
+
+    def write(self, folder: Path) -> None:
+        paths = {name: folder / f"{name}.parquet" for name in vars(self)}
+        for path in paths.values():
+            check_writable(path)
+        for name, path in paths.items():
+            write_table(getattr(self, name), path)
+
+
+def simulate(requests: int = 100_000, n_ads: int = 5_000, seed: int = 0) -> Simulation:
+    if not (1 <= requests <= MOST_REQUESTS and 1 <= n_ads <= MOST_ADS and seed >= 0):
+        raise InputError(
+            f"Simulate 1 to {MOST_REQUESTS:,} requests and 1 to {MOST_ADS:,} ads, with a seed of 0 or more."
+        )
+    rng = np.random.default_rng(seed)
+    market = Market(n_ads, max(requests // 10, 10), max(min(requests // 50, 20_000), 10), rng)
+    asked = _requests(market, requests, rng)
+    starts = range(0, requests, CHUNK)
+    by_product = group_by(market.product.astype(np.uint32), len(PRODUCTS))
+    chunks = thread_map(
+        lambda pair: _show(
+            market, by_product, asked, np.arange(pair[0], min(pair[0] + CHUNK, requests)), pair[1]
+        ),
+        zip(starts, rng.spawn(len(starts)), strict=True),
+    )
+    rows = Rows(*map(np.concatenate, zip(*chunks, strict=True)))
+    names = np.where(rng.random(requests) < 0.2, len(PRODUCTS), 0) + asked.product
+    query = (
+        pl.Series([*(f"{style} " for style in STYLES), ""])[asked.style]
+        + pl.Series(PRODUCTS + OTHER_NAMES)[names]
+    )
+    of_request = pl.DataFrame(
+        {
+            "request_id": ids("r", np.arange(requests)),
+            "time": pl.Series(asked.time * 1000).cast(pl.Datetime("ms", "UTC")),
+            "site": pl.Series(SITES)[asked.site],
+            "query": query.set(pl.Series(asked.page >= 0), None),
+            "page_id": ids("p", asked.page),
+            "user_id": ids("u", asked.user),
+        }
+    )
+    ads = market.ads_table()
+    log = of_request[rows.request].with_columns(
+        ad_id=ads["ad_id"][rows.ad], position=rows.position, click=rows.click
+    )
+    truth = log.select("request_id", "ad_id", true_ctr=rows.true_ctr, true_q=rows.true_q)
+    return Simulation(ads, market.users_table(), market.pages_table(), log, truth)
+
+
+def _requests(market: Market, count: int, rng: np.random.Generator) -> Requests:
+    user, searching = long_tail(rng, len(market.age), count, 0.6), rng.random(count) < SEARCH_SHARE
+    page = long_tail(rng, len(market.page_site), count, 0.8)
+    own = market.interests[user, rng.integers(2, size=count)]
+    category = np.where(rng.random(count) < 0.6, own, long_tail(rng, len(CATEGORIES), count, 1.0))
+    wanted = category * PRODUCTS_A_CATEGORY + long_tail(rng, PRODUCTS_A_CATEGORY, count, 1.5)
+    return Requests(
+        time=np.sort(rng.integers(START, START + DAYS * DAY, count)),
+        site=np.where(searching, 0, market.page_site[page]),
+        user=user,
+        product=np.where(searching, wanted, market.page_product[page]),
+        style=np.where(searching & (rng.random(count) < 0.5), rng.integers(len(STYLES), size=count), -1),
+        page=np.where(searching, -1, page),
+    )
+
+
+def _show(
+    market: Market,
+    by_product: tuple[np.ndarray, np.ndarray],
+    asked: Requests,
+    chosen: np.ndarray,
+    rng: np.random.Generator,
+) -> Rows:
+    shape, (offsets, order) = (len(chosen), CANDIDATES), by_product
+    product, nearness = asked.product[chosen, None], rng.random(shape)
+    sibling = product - product % PRODUCTS_A_CATEGORY + rng.integers(PRODUCTS_A_CATEGORY, size=shape)
+    product = np.where(
+        nearness < 0.45, product, np.where(nearness < 0.8, sibling, rng.integers(len(PRODUCTS), size=shape))
+    )
+    # Squaring favours a product's first ads: the long tail.
+    picks = offsets[product] + (rng.random(shape) ** 2 * np.diff(offsets)[product]).astype(int)
+    ad = np.sort(order[np.minimum(picks, len(order) - 1)], axis=1)
+    appeal = market.appeal(asked, chosen.repeat(CANDIDATES), ad.ravel()).reshape(shape)
+    usable = (np.diff(ad, axis=1, prepend=-1) != 0) & (market.start[ad] <= asked.time[chosen, None])
+    usable[:, 0] |= ~usable.any(axis=1)
+    ranked = np.argsort(np.where(usable, NOISE * rng.normal(size=shape) - appeal, np.inf), axis=1)
+    depth = np.minimum(rng.integers(FEWEST_SHOWN, MOST_SHOWN + 1, len(chosen)), usable.sum(axis=1))
+    own, place = np.nonzero(np.arange(CANDIDATES) < depth[:, None])
+    appeal, site = appeal[own, ranked[own, place]], asked.site[chosen[own]]
+    true_ctr = market.click_rate(appeal, site, place + 1)
+    seen = rng.random(len(chosen)) < SEEN_SHARE
+    click = seen[own] & (rng.random(len(own)) < true_ctr / SEEN_SHARE)
+    return Rows(
+        chosen[own],
+        ad[own, ranked[own, place]],
+        (place + 1).astype(np.int32),
+        click.astype(np.int8),
+        true_ctr,
+        market.click_rate(appeal, site, 1),
+    )
