@@ -1,6 +1,7 @@
 """Click statistics: clicks over expected clicks, each shrunk toward its parent. Tagami's group 6, extended.
 
-rate = (clicks + prior * parent's rate) / (expected + prior), and evidence = expected / (expected + prior).
+rate = (clicks + prior x parent's rate) / (expected + prior). Beside each rate stands the key's share of all
+expected clicks. A plain count would grow with the log, and a model would mistake it for a trend.
 """
 
 import math
@@ -17,6 +18,7 @@ from adrank.features.group import Group, Kind, Past
 from adrank.runtime.jit import kernel
 
 SOURCES = [*LINEAGE, "ad", "query", "page", "user", "site", "always"]
+SHARE_SCALE = 10_000
 _AD = len(LINEAGE)
 _NESTED = ["advertiser_id", "account_id", "campaign_id", "ad_group_id", "creative_id", "ad"]
 
@@ -57,13 +59,14 @@ class ClickStatistics(Group):
     priors: np.ndarray
     index: KeyIndex
     counts: np.ndarray  # float32 (keys, 4): clicks and expected clicks, then both again, fading
+    all_expected: float = 0.0
 
     @staticmethod
     def of(statistics: list[Statistic]) -> "ClickStatistics":
         names = ["", *(one.name for one in statistics)]
         columns: dict[str, Kind] = {}
         for one in statistics:
-            columns |= {f"click rate of {one.name}": "rate", f"evidence on {one.name}": "number"}
+            columns |= {f"click rate of {one.name}": "rate", f"traffic share of {one.name}": "number"}
             if one.recent:
                 columns[f"recent change of {one.name}"] = "rate"
         plan = [
@@ -82,13 +85,24 @@ class ClickStatistics(Group):
 
     def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
         keys = self._keys(batch, scene)
-        _rates(keys, self.plan, self.priors, self.index.keys, self.index.slots, self.counts, out)
+        _rates(
+            keys,
+            self.plan,
+            self.priors,
+            self.index.keys,
+            self.index.slots,
+            self.counts,
+            self.all_expected,
+            out,
+        )
 
     def counted(self, past: Past) -> Self:
         index, numbers = self.index.extended(self._keys(past.batch, past.scene).ravel())
         counts = padded(self.counts, len(index))
         _add(numbers.reshape(len(self.plan), -1), past.clicks, past.expected, past.fade, counts)
-        return replace(self, index=index, counts=counts)
+        return replace(
+            self, index=index, counts=counts, all_expected=self.all_expected + float(past.expected.sum())
+        )
 
     def _keys(self, batch: Batch, scene: Scene) -> np.ndarray:
         sides = (scene.query.keys[batch.query], scene.page.keys[batch.page])
@@ -144,6 +158,7 @@ def _rates(
     known: np.ndarray,
     slots: np.ndarray,
     counts: np.ndarray,
+    all_expected: float,
     out: np.ndarray,
 ) -> None:
     rates, column = np.ones((len(plan) + 1, keys.shape[1]), np.float32), 0
@@ -154,7 +169,7 @@ def _rates(
             if number >= 0:
                 clicks, expected = counts[number, 0], counts[number, 1]
                 rate = (clicks + prior * rate) / (expected + prior)
-                out[column + 1, row] = expected / (expected + prior)
+                out[column + 1, row] = math.log1p(SHARE_SCALE * expected / (all_expected + 1)) / 4
                 if recent:
                     lately = (counts[number, 2] + 2 * prior * rate) / (counts[number, 3] + 2 * prior)
                     out[column + 2, row] = math.log(lately / rate)

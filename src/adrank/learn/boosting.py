@@ -11,7 +11,7 @@ MAX_ROUNDS, PATIENCE = 400, 20
 _SETTINGS = {
     "objective": "cross_entropy",
     "learning_rate": 0.08,
-    "num_leaves": LEAVES,
+    "num_leaves": 16,
     "min_sum_hessian_in_leaf": 10.0,
     "lambda_l2": 100.0,
     "feature_fraction": 0.5,

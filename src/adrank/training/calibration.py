@@ -11,16 +11,16 @@ from adrank.features.lists import list_columns
 from adrank.learn.design import Design, Shard
 from adrank.learn.newton import minimise
 from adrank.learn.objective import Objective
-from adrank.metrics.clicks import log_losses, logit, micro_by_request, sigmoid
+from adrank.metrics.clicks import log_losses, sigmoid
 from adrank.model.scorer import ListStage, Scorer
 from adrank.training.examples import SHARD_ROWS, Examples
 from adrank.training.linear import Linear
 from adrank.training.methods import POINTWISE
+from adrank.training.sigmoid import matching_level
 
 # Standard deviations, in log-odds, of how far the last stage expects to move each term.
 SHARE_DOUBT, LEVEL_DOUBT, GROUP_DOUBT, LIST_DOUBT, FREE = 0.3, 0.03, 0.04, 0.3, 2.0
 COMPARED_NUMBERS = 8
-SEARCHED_REQUESTS = 20_000
 
 
 @dataclass
@@ -61,36 +61,6 @@ class Calibration:
         )
 
 
-def matching_level(logits: np.ndarray, batch: Batch) -> float:
-    """What to add to the logits so that they predict as many clicks as there were."""
-    clicks = np.clip(batch.clicks.sum(), 0.5, max(batch.weight.sum(dtype=float) - 0.5, 0.5))
-    level = logit(clicks / max(batch.weight.sum(dtype=float), 1)) - float(logits.mean())
-    for _ in range(50):
-        ctr = sigmoid(logits + level)
-        expected = batch.weight * ctr
-        step = np.clip((clicks - expected.sum()) / max((expected * (1 - ctr)).sum(), 1e-12), -1, 1)
-        level += step
-        if abs(step) < 1e-4:
-            break
-    return level
-
-
-def search_slope(logits: np.ndarray, batch: Batch) -> float:
-    """The `a` of sigmoid(a x score - b) with the lowest microLogLoss."""
-    from scipy.optimize import minimize_scalar
-
-    batch = batch.slice(0, min(batch.requests, SEARCHED_REQUESTS))
-    logits = logits[: batch.rows]
-    if not batch.paired().any():
-        return 1.0
-
-    def cost(log_slope: float) -> float:
-        scaled = np.exp(log_slope) * logits
-        return float(np.nanmean(micro_by_request(batch, sigmoid(scaled + matching_level(scaled, batch)))[2]))
-
-    return float(np.exp(minimize_scalar(cost, bounds=(-2, 3), options={"xatol": 0.02}).x))
-
-
 def fit_last_stage(validation: Examples, linear: Linear, trees: np.ndarray) -> Calibration:
     """logit = shares x (linear, trees, placement) + level + position + depth + site + site x log position.
 
@@ -107,10 +77,11 @@ def fit_last_stage(validation: Examples, linear: Linear, trees: np.ndarray) -> C
     group_doubt = np.full(2 * PLACES + 2 * sites, GROUP_DOUBT)
     if not linear.loss.points:
         # A ranking loss knows no level, and nothing of what is constant in a request.
-        columns += list(np.hstack([piece.dense[: len(validation.scales)] for piece in validation.pieces]))
+        count = validation.features.linear_count
+        columns += list(np.hstack([piece.dense[:count] for piece in validation.pieces]))
         centre[3], doubt[3] = means.sum() + matching_level(scores + placed, batch), FREE
-        centre += [0.0] * len(validation.scales)
-        doubt += list(SHARE_DOUBT / np.sqrt(validation.scales))
+        centre += [0.0] * count
+        doubt += [SHARE_DOUBT] * count
         group_doubt[2 * PLACES : 2 * PLACES + sites] = FREE / 4
     site, depth = batch.spread(batch.site), batch.spread(np.minimum(batch.depth, PLACES - 1))
     slopes = Sparse.one_each(site)._replace(values=np.log(np.maximum(batch.position, 1), dtype=np.float32))

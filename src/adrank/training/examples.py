@@ -44,7 +44,6 @@ class Examples:
     used: np.ndarray  # for each sparse column of the design, the features' sparse column
     features: Features  # with the counts that come after these examples
     placement: Placement
-    scales: np.ndarray  # the mean square of each linear dense column, where it is not 0
     piece_count: int  # before any were left out
 
     @property
@@ -100,15 +99,12 @@ def make_examples(history: History, placement: Placement, folds: int, counted: i
             shard=shard._replace(by_row=by_row, by_request=by_request, item=item_of[shard.item])
         )
 
-    sample = np.hstack([piece.dense[: features.linear_count, ::8] for piece in pieces])
-    scales = (np.square(sample).sum(axis=1, dtype=float) + 1) / (np.count_nonzero(sample, axis=1) + 1)
     return Examples(
         thread_map(compact, pieces),
         items.renumbered(column_of),
         np.flatnonzero(occurs),
         features,
         placement,
-        scales,
         len(pieces),
     )
 

@@ -19,15 +19,14 @@ from adrank.training.calibration import (
     Calibration,
     fit_last_stage,
     fit_list_stage,
-    matching_level,
-    search_slope,
 )
 from adrank.training.examples import Examples, make_examples
 from adrank.training.folds import History
 from adrank.training.linear import Linear, choose_linear, fit_linear, fitted_on
 from adrank.training.methods import POINTWISE, Method
 from adrank.training.preparation import Prepared
-from adrank.training.stacking import grow_trees, held_out_rows, tree_rows
+from adrank.training.sigmoid import matching_level, search_slope
+from adrank.training.stacking import beat_chance, grow_trees, held_out_rows, tree_rows
 
 VALIDATION_FOLDS = 2
 
@@ -87,6 +86,7 @@ def fit_method(material: Material, method: Method, C: float | None = None) -> Fi
             parts = held_out_rows(training, chosen, material.folds - VALIDATION_FOLDS, material.timed)
             parts.append(tree_rows(validation, chosen))
             trees = grow_trees(training, parts[:-1], parts[-1])
+            trees = trees if trees and beat_chance(trees, parts[-1]) else None
         calibration, ctr = _calibrate(material, method, chosen, trees)
     final = fit_linear(fitted_on(everything, method), chosen.loss, chosen.C, chosen.weights)
     if trees and calibration.tree_share:

@@ -11,14 +11,15 @@ from adrank.data.ragged import Sparse, run_sums
 from adrank.learn.losses import SQUARED_HINGE, Loss
 from adrank.learn.newton import minimise
 from adrank.learn.objective import Objective, design_scores
-from adrank.metrics.clicks import log_losses, logit, micro_by_request, sigmoid
+from adrank.metrics.clicks import log_losses, logit, sigmoid
 from adrank.training.examples import Examples, Piece
 from adrank.training.methods import Method
+from adrank.training.sigmoid import micro_log_losses, search_slope
 
 C_STEP, MOST_STEPS = 4.0, 5
 TOLERANCE = 2e-4
-# Dense columns are few and each says much, so they are held back less than sparse ones.
-DENSE_PENALTY = 0.1
+# Dense columns are of order 1. They are few and each says much, so they are held back less.
+DENSE_PENALTY = 0.3
 # The placement's prior, a standard deviation of 1 in log-odds, does not move with C.
 PLACEMENT_PENALTY = 1.0
 
@@ -62,7 +63,7 @@ def fit_linear(examples: Examples, loss: Loss, C: float, start: np.ndarray | Non
     design, held_apart = examples.design(shards), examples.placement.width
     penalty, centre = np.ones(design.width), np.zeros(design.width)
     penalty[:held_apart] = C * PLACEMENT_PENALTY
-    penalty[held_apart : examples.dense_width] = DENSE_PENALTY * examples.scales
+    penalty[held_apart : examples.dense_width] = DENSE_PENALTY
     if loss.points == SQUARED_HINGE:
         penalty[0] = 1e12  # The paper's SVM has no intercept.
     elif loss.points:
@@ -75,7 +76,7 @@ def fit_linear(examples: Examples, loss: Loss, C: float, start: np.ndarray | Non
 
 
 def choose_linear(training: Examples, validation: Examples, method: Method, C: float | None) -> Linear:
-    """Walks C up or down from a usual value for as long as validation improves, then tries the other losses."""
+    """Walks C up or down from a usual value while validation improves, then tries the other losses."""
     loss = method.losses[0]
     best = fit_linear(training, loss, C or (0.001 if loss.pairs or method.level == "sigmoid" else 0.016))
     if not validation.pieces:
@@ -93,20 +94,20 @@ def choose_linear(training: Examples, validation: Examples, method: Method, C: f
         best, costs = tried, tried_costs
         return True
 
-    # A looser model has to prove itself; a tighter one only to be no worse.
-    for factor, margin in ((C_STEP, 0.5), (1 / C_STEP, -0.5)) if C is None else ():
+    # A looser model has to win by more than chance.
+    for factor, margin in ((C_STEP, 0.5), (1 / C_STEP, 0.0)) if C is None else ():
         steps = 0
         while steps < MOST_STEPS and improved(loss, best.C * factor, margin):
             steps += 1
         if steps:
             break
     for other in method.losses[1:]:
-        improved(other, C or best.C / 2, 0.5)
+        improved(other, C or best.C * 2, 0.5)
     return best
 
 
 def _validation_costs(validation: Examples, method: Method) -> Callable[[Linear], np.ndarray]:
-    """A cost for each request: log loss, or for a ranker the share of its pairs that are in the wrong order."""
+    """A cost for each request: log loss, or for a ranker microLogLoss under its best sigmoid."""
     if method.requests == "clicked":
         validation = validation.where(Batch.paired)
         if not validation.pieces:
@@ -114,9 +115,9 @@ def _validation_costs(validation: Examples, method: Method) -> Callable[[Linear]
     batch = validation.batch()
 
     def costs(linear: Linear) -> np.ndarray:
-        ctr = sigmoid(linear.logits(validation))
+        logits = linear.logits(validation)
         if method.requests == "clicked":
-            return 1 - micro_by_request(batch, ctr)[0]
-        return run_sums(batch.offsets, batch.weight * log_losses(batch.label, ctr))
+            return micro_log_losses(search_slope(logits, batch) * logits, batch)
+        return run_sums(batch.offsets, batch.weight * log_losses(batch.label, sigmoid(logits)))
 
     return costs

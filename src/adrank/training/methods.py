@@ -28,7 +28,7 @@ METHODS = {
     "listwise": Method((Loss(softmax=True),), "clicked", "last stage"),
     "combined": Method((COMBINED,), "all", "last stage"),
     "boosted": Method((POINTWISE,), "all", "last stage", trees=True),
-    "auto": Method((POINTWISE, COMBINED), "all", "last stage", trees=True),
+    "auto": Method((COMBINED, POINTWISE), "all", "last stage", trees=True),
 }
 NO_PAIRS = "learns from requests that have both a clicked and a skipped ad, and the log has none"
 

@@ -4,12 +4,13 @@ import numpy as np
 
 from adrank.learn.boosting import TreeRows, grow
 from adrank.learn.forest import Trees
+from adrank.metrics.clicks import log_losses, sigmoid
 from adrank.training.examples import Examples
 from adrank.training.linear import Linear, fit_linear
 
 # Skips are sampled, with weights, down to this many for each click, but to no fewer than LEAST_ROWS.
 SKIPS_A_CLICK, LEAST_ROWS, MOST_ROWS = 6, 200_000, 2_000_000
-LEAST_CLICKS = 100
+LEAST_CLICKS, STANDARD_ERRORS = 1_500, 1.2
 
 
 def tree_rows(examples: Examples, linear: Linear, thinned: bool = True) -> TreeRows:
@@ -43,6 +44,15 @@ def held_out_rows(examples: Examples, chosen: Linear, folds: int, timed: bool) -
             start = linear.weights if timed else None
             parts.append(tree_rows(scored, linear))
     return parts
+
+
+def beat_chance(trees: Trees, rows: TreeRows) -> bool:
+    """Their number was chosen on these rows, so a small gain there is no gain."""
+    before, after = (
+        log_losses(rows.label, sigmoid(rows.start + added)) for added in (0, trees.predict(rows.columns))
+    )
+    gains = rows.weight * (before - after)
+    return bool(gains.sum() > STANDARD_ERRORS * np.sqrt(np.square(gains).sum()))
 
 
 def grow_trees(examples: Examples, parts: list[TreeRows], stop: TreeRows | int) -> Trees | None:
