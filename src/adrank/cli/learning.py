@@ -115,7 +115,11 @@ def evaluate(
     """Measure a model on a log."""
     o.check_output(report, logs, model, ads, clicks)
     given = {"clicks": clicks, "negative_rate": negative_rate, **o.reading(column, ignore, encoding)}
-    result = adrank.load(model).evaluate(logs, ads=ads, **given) if model else adrank.evaluate(logs, **given)
+    result = (
+        adrank.load(model).evaluate(logs, ads=ads, gains=bool(report), **given)
+        if model
+        else adrank.evaluate(logs, **given)
+    )
     if report:
         from adrank.reports.page import write_evaluation
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from adrank import __version__
-from adrank.cli import learning, market, ranking
+from adrank.cli import learning, market, ranking, what_if
 from adrank.cli.output import Progress, inert
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import logger
@@ -27,6 +27,7 @@ for command in (
     learning.predict,
     learning.evaluate,
     learning.compare,
+    what_if.what_if,
     ranking.rank,
 ):
     app.command()(command)

@@ -1,7 +1,7 @@
 """Commands that need no data of the user's: simulate and demo."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -52,7 +52,7 @@ def demo(
     """Simulate a marketplace, train, compare methods and rank ads."""
     from adrank.simulate.traffic import simulate as run
 
-    tables = {name: folder / f"{name}.parquet" for name in ("log", "ads", "users", "pages")}
+    tables: dict[str, Any] = {name: folder / f"{name}.parquet" for name in ("log", "ads", "users", "pages")}
     if not (folder / "truth.parquet").exists() and (
         taken := [path for path in tables.values() if path.exists()]
     ):

@@ -88,7 +88,7 @@ def show_decision(decision: "Decision", title: str) -> None:
         if why := ad.explanation:
             print_line()
             print_line(
-                f"{ad.position}. {ad.ad_id}: score {ad.score:+.3f} in log-odds, from a base of {why['base']:+.3f}"
+                f"{ad.position}. {ad.ad_id}: score {ad.score:+.3f} (log-odds), base {why['base']:+.3f}"
             )
             print_line("   " + ", ".join(f"{group} {effect:+.3f}" for group, effect in why["groups"].items()))
             for feature in why["features"]:

@@ -82,6 +82,10 @@ class Batch(Struct):
     def take(self, requests: np.ndarray) -> "Batch":
         return self.select(requests, *take_runs(self.offsets, requests))
 
+    def thinned(self, rows: int) -> "Batch":
+        """Evenly spaced requests, with about `rows` rows at most."""
+        return self.take(np.arange(0, self.requests, -(-self.rows // rows)))
+
     def slice(self, first: int, last: int) -> "Batch":
         offsets = self.offsets[first : last + 1]
         return self.select(slice(first, last), offsets - offsets[0], slice(offsets[0], offsets[-1]))

@@ -91,7 +91,7 @@ class Encoder(Struct):
 
     @staticmethod
     def fit(side: str, table: Table, shown: np.ndarray) -> "Encoder":
-        """`shown` counts the log's uses of each row. A value of one ad, user or page alone says nothing new."""
+        """`shown` counts the log's uses of each row. A value that one ad or user has says nothing new."""
         reserved = {"ad": ADS.kinds, "page": PAGES.kinds}.get(side, {}).keys() - set(LINEAGE)
         names = [name for name in table.labels if name not in reserved and not name.startswith("target_")]
         names.sort(key=lambda name: (name != "categories", name in HIERARCHY, name))

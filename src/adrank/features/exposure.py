@@ -26,7 +26,7 @@ def padded(values: np.ndarray, rows: int) -> np.ndarray:
 
 
 class Exposure(Struct):
-    """Fits clicks = site rate x position curve x ad rate, so that better ads on top do not steepen the curve."""
+    """Fits clicks = site rate x position curve x ad rate, so better ads on top do not steepen the curve."""
 
     ads: KeyIndex
     cells: KeyIndex

@@ -9,7 +9,7 @@ from adrank.features.encoding import Encoder, Scene, Vocabulary
 from adrank.features.fields import NumberField
 from adrank.features.group import Block, Group, Kind
 
-_PER: dict[str, Literal["row", "ad"]] = {"ad": "ad", "context": "row"}
+_PER: dict[str, Literal["row", "request", "ad"]] = {"ad": "ad", "context": "row"}
 
 
 class Fields(Group):

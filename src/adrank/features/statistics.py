@@ -105,8 +105,12 @@ class ClickStatistics(Group):
         )
 
     def _keys(self, batch: Batch, scene: Scene) -> np.ndarray:
-        sides = (scene.query.keys[batch.query], scene.page.keys[batch.page])
-        sides += (scene.user.keys[batch.user], scene.site.keys[batch.site])
+        sides = (
+            scene.query.keys[batch.query],
+            scene.page.keys[batch.page],
+            scene.user.keys[batch.user],
+            scene.site.keys[batch.site],
+        )
         return _keys(self.plan, batch.offsets, sides, batch.ad, scene.ad.keys, scene.ad.lineage)
 
 

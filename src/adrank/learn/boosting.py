@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adrank.learn.forest import LEAVES, Trees
+from adrank.learn.forest import Trees
 from adrank.runtime.threads import worker_count
 
 MAX_ROUNDS, PATIENCE = 400, 20

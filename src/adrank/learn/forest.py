@@ -7,10 +7,12 @@ one that remains (QuickScorer). That is a comparison and a mask for each split, 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from adrank.data.ragged import INDEX, Sparse, offsets_of
 from adrank.runtime.jit import kernel
+
+trailing_zeros: Any = numbers.trailing_zeros
 
 LEAVES = 32
 CATEGORIES = 256
@@ -34,7 +36,7 @@ class Trees(NamedTuple):
     def from_lightgbm(dump: dict[str, Any]) -> "Trees":
         splits: list[tuple[int, int, int]] = []
         thresholds: list[float] = []
-        tables, sizes = [], []
+        tables, sizes = list[np.ndarray](), []
         leaves = np.zeros((len(dump["tree_info"]), LEAVES))
         paths: list[list[tuple[int, float]]] = [[] for _ in range(leaves.size)]
 

@@ -56,7 +56,7 @@ class Decider:
             )
         return Scene(**sides), rows
 
-    def decide(self, request: Request) -> Decision:
+    def decide(self, request: Request, now: float | None = None) -> Decision:
         inventory, predictor = self.content.inventory, self.content.predictor
         decision = Decision(as_id(request.request_id) or os.urandom(16).hex(), self.name, [])
         floor = micros_at_least(request.floor)

@@ -1,15 +1,16 @@
-"""The model that users hold. Table readers are imported on first use, so that ranking never waits for them."""
+"""The model that users hold. Table readers are imported on first use, so ranking never waits for them."""
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from adrank.data.schema import reading_of
 from adrank.model import file
 from adrank.model.content import Content
 from adrank.model.deciding import Decider
-from adrank.model.request import Decision, parse_request
+from adrank.model.importance import describe_model
+from adrank.model.request import DEFAULT_FLOOR, Decision, parse_request
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import warn
 from adrank.text.words import STEMMER_VERSION
@@ -66,7 +67,7 @@ class Model:
         ignore: Sequence[str] = (),
         encoding: str | None = None,
     ) -> "pl.DataFrame":
-        """The log's rows in order, with `ctr` (at the row's position) and `score` (log-odds at position 1)."""
+        """The log's rows in order, with `ctr` (at their position) and `score` (log-odds at position 1)."""
         from adrank.model.logs import predict_log, see_log
 
         reading = reading_of(columns, ignore, encoding)
@@ -82,12 +83,40 @@ class Model:
         columns: Mapping[str, str] | None = None,
         ignore: Sequence[str] = (),
         encoding: str | None = None,
+        gains: bool = False,
     ) -> dict[str, Any]:
+        """With `gains`, also what each feature group is worth on this log."""
         from adrank.model.logs import evaluate_log, see_log
 
         reading = reading_of(columns, ignore, encoding)
         seen = see_log(self.content, log, reading, ads=ads, clicks=clicks, negative_rate=negative_rate)
-        return evaluate_log(seen.log, self.content.predictor.predict(seen.batch, seen.scene)[0])
+        predictor = self.content.predictor
+        result = evaluate_log(seen.log, predictor.predict(seen.batch, seen.scene)[0])
+        return result | describe_model(predictor, seen.batch, seen.scene, gains=gains)
+
+    def what_if(
+        self,
+        log: Any,
+        *,
+        floor: float | None = None,
+        bids: Mapping[str, float] | None = None,
+        against: "Model | None" = None,
+        current_floor: float = DEFAULT_FLOOR,
+        clicks: Any = None,
+        negative_rate: float = 1.0,
+        columns: Mapping[str, str] | None = None,
+        ignore: Sequence[str] = (),
+        encoding: str | None = None,
+    ) -> dict[str, Any]:
+        """The clicks and revenue that this model would have brought, with another floor or other bids."""
+        from adrank.model.logs import see_log
+        from adrank.model.what_if import what_if
+
+        reading = reading_of(columns, ignore, encoding)
+        see = partial(see_log, source=log, changes=reading, clicks=clicks, negative_rate=negative_rate)
+        return what_if(
+            self.content, see, floor, bids or {}, against.content if against else None, current_floor
+        )
 
 
 def load(path: str | os.PathLike[str]) -> Model:

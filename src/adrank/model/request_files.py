@@ -19,7 +19,7 @@ def read_page(path: Path) -> dict[str, str]:
         return {"text": decode(data, str(path))[0]}
     from resiliparse.parse.encoding import bytes_to_str, detect_encoding
 
-    return {"html": bytes_to_str(data, detect_encoding(data), fallback_encodings=())}
+    return {"html": bytes_to_str(data, detect_encoding(data) or "utf-8", fallback_encodings=())}
 
 
 def read_requests(path: Path, defaults: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -105,3 +105,33 @@ def comparison_tables(result: dict[str, Any]) -> list[TextTable]:
 
 def comparison_notes(result: dict[str, Any]) -> list[str]:
     return [f"{name} is left out. {reason}" for name, reason in result["skipped"].items()] + result["notes"]
+
+
+def what_if_table(result: dict[str, Any]) -> TextTable:
+    def cells(own: dict[str, Any], sign: str = "") -> list[str]:
+        forms = {"clicks": f"{sign},.1f", "revenue": f"{sign},.2f"}
+        return [
+            "-"
+            if own[name] is None
+            else "{:{f}} [{:{f}}, {:{f}}]".format(own[name], *own[f"{name}_interval"], f=form)
+            for name, form in forms.items()
+        ]
+
+    rows = [
+        [
+            name,
+            estimator.replace("_", " "),
+            *cells(own),
+            f"{policy['effective_sample_size']:,.0f}",
+            f"{policy['unsupported_share']:.1%}",
+        ]
+        for name, policy in (("what if", result), ("current", result.get("current")))
+        if policy
+        for estimator, own in policy["estimates"].items()
+    ]
+    if "change" in result:
+        rows.append(["change", rows[0][1], *cells(result["change"], "+"), "", ""])
+    title = f"{result['requests']:,} requests that had {result['logged_clicks']:,} clicks, with 95% intervals"
+    return TextTable(
+        title, ["", "estimate", "clicks", "revenue", "effective rows", "not in the log"], rows, 2
+    )

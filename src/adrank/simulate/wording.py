@@ -22,8 +22,8 @@ _PRODUCTS = {
     "circular saw/wood cutter, tool box/hardware chest",
     "computers": "gaming laptop/games notebook, wide monitor/pc display, mechanical keyboard/typing deck, "
     "wifi router/internet modem, laser printer/document copier",
-    "audio": "wireless headphones/bluetooth earphones, smart speaker/voice assistant, record player/vinyl turntable, "
-    "studio microphone/podcast mic, sound bar/tv audio",
+    "audio": "wireless headphones/bluetooth earphones, smart speaker/voice assistant, "
+    "record player/vinyl turntable, studio microphone/podcast mic, sound bar/tv audio",
     "phones": "phone case/mobile cover, fast charger/usb adapter, power bank/spare battery, "
     "screen protector/tempered glass, car mount/dashboard holder",
     "pets": "dog food/puppy kibble, cat litter/kitten sand, dog leash/puppy lead, fish tank/aquarium, "
@@ -97,7 +97,7 @@ _SYLLABLES = [
 
 def brand(number: int) -> str:
     """A different name for each number."""
-    syllables, rest = [], number + len(_SYLLABLES) ** 2
+    syllables, rest = list[str](), number + len(_SYLLABLES) ** 2
     while rest:
         rest, digit = divmod(rest, len(_SYLLABLES))
         syllables.append(_SYLLABLES[(digit + 5 * number * bool(syllables)) % len(_SYLLABLES)])

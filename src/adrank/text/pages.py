@@ -56,7 +56,7 @@ def _page_text(page_id: str, url: str, title: str, text: str, html: str) -> Page
                 " ".join(
                     words
                     for node in tree.body.query_selector_all(selector)[:500]
-                    if (words := " ".join(node.text.split())) in main
+                    if (words := " ".join((node.text or "").split())) in main
                 )
                 for selector in ("h1, h2, h3", "p a")
             )

@@ -50,7 +50,7 @@ class Lexicon(Struct):
         idf[index.find(stop_keys)] = 0
         counted = [_counts(*part.words, part.weights, index.keys, index.slots, idf) for part in (ads, pages)]
         holding = sum(np.bincount(counts.columns, minlength=len(idf)) for counts in counted)
-        filled = [np.count_nonzero(np.diff(counts.offsets)) for counts in counted]
+        filled = [int(np.count_nonzero(np.diff(counts.offsets))) for counts in counted]
         idf *= np.log1p((sum(filled) - holding + 0.5) / (holding + 0.5))
         mean_length = max(float(counted[0].values.sum(dtype=float)) / max(filled[0], 1), 1.0)
         return Lexicon(index, Strings.of(reversed(spelt.values())), idf, mean_length)
@@ -100,7 +100,7 @@ def _counts(
 
 
 @kernel
-def sort_start(values: np.ndarray, count: int) -> None:
+def sort_start(values: np.ndarray, count: int | np.int64) -> None:
     """Shell sort of `values[:count]`: quick on short runs, and it compiles in a tenth of `np.sort`'s time."""
     gap = 1
     while gap < count // 9:

@@ -101,8 +101,11 @@ def fit_last_stage(validation: Examples, linear: Linear, trees: np.ndarray) -> C
     )
     shares = np.maximum(weights[:3], [1e-3, 0, 0])
     level = weights[3] - shares @ means - shares[0] * linear.weights[0]
+    linear_share, tree_share, placement_share = shares.tolist()
     dense = weights[4 : len(columns)] if len(columns) > 4 else 0.0
-    return Calibration(*map(float, shares), float(level), dense, weights[len(columns) :])
+    return Calibration(
+        linear_share, tree_share, placement_share, float(level), dense, weights[len(columns) :]
+    )
 
 
 def fit_list_stage(validation: Examples, logits: np.ndarray, scores: np.ndarray) -> ListStage | None:

@@ -1,6 +1,6 @@
 """Every method against the baseline on a user's own log: the first paper's Tables 1 and 3 and Figure 2.
 
-The log is cut 4 : 2 : 2. Each method is chosen on the second part, fitted on the first two, and tested on the third.
+The log is cut 4 : 2 : 2. A method is tuned on the second part, fitted on the first two, tested on the third.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,10 +15,11 @@ from adrank.data.schema import reading_of
 from adrank.metrics.bootstrap import ratio_interval, resampled_sums
 from adrank.metrics.calibration import calibration_tables, position_only
 from adrank.metrics.clicks import MICRO, log_losses, measure, micro_by_request
+from adrank.model.importance import describe_model
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import say
 from adrank.runtime.threads import one_blas_thread
-from adrank.training.diagnostics import gain_by_group, learning_curves
+from adrank.training.curves import learning_curves
 from adrank.training.fitting import Material
 from adrank.training.folds import fold_cuts
 from adrank.training.methods import METHODS, NO_PAIRS, method_named
@@ -86,8 +87,7 @@ def _compare(prepared: Prepared, names: list[str], per_site: bool) -> dict[str, 
     result["details"] = {
         "method": last,
         **calibration_tables(test, predictions[last], prepared.site_names),
-        "position_curve": np.exp(predictor.scorers[0].curve[1:51]).tolist(),
-        "gain_by_group": gain_by_group(predictor, test, prepared.scene),
+        **describe_model(predictor, test, prepared.scene, gains=True),
     }
     busiest = np.argsort(-np.bincount(batch.site), kind="stable")[
         : min(SHOWN_SITES, len(np.unique(batch.site)))

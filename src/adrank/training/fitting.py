@@ -82,7 +82,6 @@ def fit_method(material: Material, method: Method, C: float | None = None) -> Fi
     calibration, ctr, trees = Calibration(), np.empty(0), None
     if validation.pieces:
         if method.trees:
-            say("Growing trees")
             parts = held_out_rows(training, chosen, material.folds - VALIDATION_FOLDS, material.timed)
             parts.append(tree_rows(validation, chosen))
             trees = grow_trees(training, parts[:-1], parts[-1])

@@ -5,6 +5,7 @@ import numpy as np
 from adrank.learn.boosting import TreeRows, grow
 from adrank.learn.forest import Trees
 from adrank.metrics.clicks import log_losses, sigmoid
+from adrank.runtime.progress import say
 from adrank.training.examples import Examples
 from adrank.training.linear import Linear, fit_linear
 
@@ -58,6 +59,7 @@ def beat_chance(trees: Trees, rows: TreeRows) -> bool:
 def grow_trees(examples: Examples, parts: list[TreeRows], stop: TreeRows | int) -> Trees | None:
     if sum((part.label * part.weight).sum() for part in parts) < LEAST_CLICKS:
         return None
+    say("Growing trees")
     kinds = list(examples.features.kinds.values())
     categories = [at for at, kind in enumerate(kinds) if kind == "category"]
     rows = TreeRows(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))

@@ -1,0 +1,55 @@
+"""One HTML file that needs no network and runs no script."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Template
+
+from adrank.reports import charts
+from adrank.reports.tables import (
+    TextTable,
+    calibration_table,
+    comparison_notes,
+    comparison_tables,
+    evaluation_tables,
+)
+from adrank.runtime.files import replacing
+
+_CHARTS: dict[str, tuple[str, Any]] = {
+    "reliability": ("Reliability", charts.reliability),
+    "by_position": ("Calibration by position, with the 95% range of chance", charts.calibration),
+    "by_site": ("Calibration by site, with the 95% range of chance", charts.calibration),
+    "position_curve": ("The position curve", charts.position_curve),
+    "gain_by_group": ("Gain by feature group", charts.gains),
+    "learning_curves": ("Learning curves of logistic regression", charts.learning_curves),
+}
+
+
+def write_evaluation(result: dict[str, Any], path: Path) -> None:
+    _write(path, "Evaluation", evaluation_tables(result), [], result)
+
+
+def write_comparison(result: dict[str, Any], path: Path) -> None:
+    details = result["details"] | {"learning_curves": result["learning_curves"]}
+    notes = [
+        *comparison_notes(result),
+        f"Calibration, the position curve and gains are those of {details['method']}.",
+    ]
+    _write(path, "Comparison of methods", comparison_tables(result)[::-1], notes, details)
+
+
+def _write(
+    path: Path, title: str, tables: list[TextTable], notes: list[str], details: dict[str, Any]
+) -> None:
+    figures = [
+        (caption, charts.svg(draw, details[key]))
+        for key, (caption, draw) in _CHARTS.items()
+        if details.get(key)
+    ]
+    tables += [
+        calibration_table(f"Calibration by {name}", details[f"by_{name}"]) for name in ("position", "site")
+    ]
+    template = Template(files("adrank.reports").joinpath("page.html").read_text("utf-8"), autoescape=True)
+    with replacing(path) as file:
+        file.write(template.render(title=title, tables=tables, notes=notes, figures=figures).encode())
