@@ -1,4 +1,4 @@
-"""`adrank train --method pairwise` against pairwise_script.py: whole processes, from files to a saved model."""
+"""`adrank train --method pairwise` against pairwise_script.py: whole processes, files to saved model."""
 
 import argparse
 import os

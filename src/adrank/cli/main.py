@@ -1,5 +1,7 @@
 """The adrank command. Each command imports what it needs when it runs."""
 
+import atexit
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -50,6 +52,9 @@ def adrank(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Imports make many objects and no garbage, and collecting after each 700 costs a fifth of a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     logger.addHandler(_PROGRESS)
     logger.setLevel(logging.INFO)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

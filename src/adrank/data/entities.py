@@ -43,9 +43,13 @@ def to_table(ids: pl.Series, columns: pl.DataFrame, kinds: dict[str, Kind]) -> T
 
 def coded(column: pl.Series) -> tuple[pl.Series, np.ndarray]:
     """The distinct strings in order, and each row's number among them (-1 for null)."""
-    names = column.drop_nulls().unique().sort()
-    codes = column.cast(pl.Enum(names)).to_physical().cast(pl.Int32).fill_null(-1)
-    return names, codes.to_numpy(writable=True)
+    # A request's values repeat on each of its rows, so only the first of a run is looked up.
+    starts = column.ne_missing(column.shift())
+    starts = starts.scatter(0, True) if len(starts) else starts
+    firsts = column.filter(starts)
+    names = firsts.drop_nulls().unique().sort()
+    codes = firsts.cast(pl.Enum(names)).to_physical().cast(pl.Int32).fill_null(-1)
+    return names, codes.to_numpy()[starts.cum_sum().to_numpy() - 1]
 
 
 def _strings(column: pl.Series) -> Strings:

@@ -42,8 +42,10 @@ class Log:
 
     def column(self, name: str) -> pl.Series | None:
         """A column of the frame, in the batch's order."""
-        values = self.frame.values
-        return values[name][self.source_rows] if name in values and values[name].count() else None
+        return self.frame.values[name][self.source_rows] if self.has(name) else None
+
+    def has(self, name: str) -> bool:
+        return name in self.frame.values and self.frame.values[name].count() > 0
 
     def in_file_order(self, values: np.ndarray) -> np.ndarray:
         restored = np.empty_like(values)

@@ -43,7 +43,9 @@ def calibration(axes: Axes, groups: list[dict[str, Any]]) -> None:
     places = range(len(groups))
     axes.axhline(1, color="grey", linewidth=0.8)
     errors = [group["sampling_error"] for group in groups]
-    axes.errorbar(places, [group["calibration"] for group in groups], errors, fmt="o", capsize=2)
+    axes.bar(places, [2 * error for error in errors], 0.6, [1 - error for error in errors], color="#e3e7eb")
+    axes.plot(places, [group["calibration"] for group in groups], "o")
+    axes.use_sticky_edges = False
     labels = [group["name"][:LABEL_CHARACTERS] for group in groups]
     axes.set_xticks(places, labels, rotation=60 if sum(map(len, labels)) > 45 else 0)
     axes.set(ylabel="predicted / actual clicks")

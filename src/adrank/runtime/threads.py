@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
@@ -40,6 +40,18 @@ _libraries = cache(ThreadpoolController)
 def one_blas_thread() -> AbstractContextManager[Any]:
     """BLAS threads spin against ours, and their number would change the order of sums."""
     return _libraries().limit(limits=1, user_api="blas")
+
+
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Makes the next item on another thread while the caller works on this one. No item may be None."""
+    if worker_count() == 1:
+        yield from items
+        return
+    with ThreadPoolExecutor(1) as helper:
+        coming = helper.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = helper.submit(next, items, None)
+            yield item
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -14,7 +14,7 @@ from adrank.features.encoding import Scene
 from adrank.features.features import Features
 from adrank.features.placement import Placement
 from adrank.learn.design import Design, Shard
-from adrank.runtime.threads import thread_map
+from adrank.runtime.threads import ahead, thread_map
 from adrank.training.folds import History, Period
 
 SHARD_ROWS = 32_768
@@ -67,7 +67,7 @@ class Examples:
 
 def make_examples(history: History, placement: Placement, folds: int, counted: int) -> Examples:
     pieces: list[Piece] = []
-    for period in history.periods(folds, counted):
+    for period in ahead(history.periods(folds, counted)):
         # Two shards at least, for two threads.
         cuts = period.batch.shard_cuts(min(SHARD_ROWS, max(period.batch.rows // 2 + 1, SHARD_ROWS // 8)))
         pieces += thread_map(partial(_piece, period, history.scene, placement), pairwise(cuts))

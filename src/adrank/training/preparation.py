@@ -19,7 +19,7 @@ from adrank.features.encoding import BLANK, Catalog, Encoder, Scene, Vocabulary,
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import say
 from adrank.runtime.threads import thread_map
-from adrank.text.terms import Lexicon
+from adrank.text.terms import Document, Lexicon
 from adrank.text.words import Tokeniser
 
 
@@ -56,16 +56,28 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
     given = {"ad": (sources.ads, ADS), "user": (sources.users, USERS), "page": (sources.pages, PAGES)}
     read = {side: read_entities(*pair, reading) for side, pair in given.items() if pair[0] is not None}
     tables, frames = {side: table for side, (table, _) in read.items()}, [frame for _, frame in read.values()]
-    log, batch = None, Batch.empty()
-    if sources.log is not None:
+    tokeniser, documents = Tokeniser(), dict[str, Document]()
+
+    def read_the_log() -> Log | None:
+        if sources.log is None:
+            return None
         ad_features = frozenset(read["ad"][1].features if "ad" in read else ())
-        log = read_log(
+        return read_log(
             sources.log,
             reading,
             clicks=sources.clicks,
             ad_features=ad_features,
             negative_rate=sources.negative_rate,
         )
+
+    def read_the_ads() -> None:
+        if "ad" in tables:
+            documents["ad"] = document_of("ad", tables["ad"].stacked(BLANK), tokeniser)
+            KeyIndex.of(tables["ad"].keys[:1])  # The first kernel call loads numba's compiler.
+
+    # One waits on polars and the other on Python, so they overlap.
+    log, batch = thread_map(lambda job: job(), [read_the_log, read_the_ads])[0], Batch.empty()
+    if log:
         checks.named_features_are_there(log.frame, reading.features)
         checks.log_has_clicks_and_skips(log.frame, log.batch.clicks.sum(), log.batch.weight.sum(dtype=float))
         frames, batch = [log.frame, *frames], replace(log.batch)
@@ -90,7 +102,9 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
     )
 
     say("Encoding %s ads", f"{len(ads):,}")
-    vocabulary, scene = _encode(tables, batch)
+    if len(tables["ad"]) > len(ads) + 1:
+        documents.clear()
+    vocabulary, scene = _encode(tables, batch, tokeniser, documents)
     kinds = {f"{frame.schema.name}.{name}": kind for frame in frames for name, kind in frame.features.items()}
     return Prepared(
         log,
@@ -120,9 +134,12 @@ def _with_logged_ads(ads: Table, log: Log, listed: bool) -> tuple[Table, np.ndar
     return ads.stacked(added) if len(extra) else ads, rows.astype(INDEX)
 
 
-def _encode(tables: dict[str, Table], batch: Batch) -> tuple[Vocabulary, Scene]:
-    tokeniser = Tokeniser()
-    documents = {side: document_of(side, tables[side], tokeniser) for side in Scene._fields}
+def _encode(
+    tables: dict[str, Table], batch: Batch, tokeniser: Tokeniser, ready: dict[str, Document]
+) -> tuple[Vocabulary, Scene]:
+    documents = {
+        side: ready.get(side) or document_of(side, tables[side], tokeniser) for side in Scene._fields
+    }
     lexicon = Lexicon.fit(tokeniser, documents["ad"], documents["page"])
     encoders = {
         side: Encoder.fit(side, tables[side], np.bincount(getattr(batch, side), minlength=len(tables[side])))

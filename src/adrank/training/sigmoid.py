@@ -12,9 +12,13 @@ def matching_level(logits: np.ndarray, batch: Batch) -> float:
     """What to add to the logits so that they predict as many clicks as there were."""
     clicks = np.clip(batch.clicks.sum(), 0.5, max(batch.weight.sum(dtype=float) - 0.5, 0.5))
     level = logit(clicks / max(batch.weight.sum(dtype=float), 1)) - float(logits.mean())
+    # Rows with nearly the same logit act as one.
+    bins = ((logits - logits.min()) * min(500, 1e5 / (np.ptp(logits) or 1))).astype(np.int64)
+    weight = np.bincount(bins, batch.weight)
+    logits = np.bincount(bins, batch.weight * logits) / np.maximum(weight, 1e-12)
     for _ in range(50):
         ctr = sigmoid(logits + level)
-        expected = batch.weight * ctr
+        expected = weight * ctr
         step = np.clip((clicks - expected.sum()) / max((expected * (1 - ctr)).sum(), 1e-12), -1, 1)
         level += step
         if abs(step) < 1e-4:

@@ -122,7 +122,7 @@ def _data_summary(prepared: Prepared, predictor: Predictor) -> dict[str, Any]:
         "ads": len(prepared.ads),
         "split_by": ("time" if prepared.timed else "hash") if log else None,
         "tables": list(map(describe, prepared.frames)),
-        "log_columns": [name for name in needed if log and log.column(name) is not None],
+        "log_columns": [name for name in needed if log and log.has(name)],
         "feature_groups": list(dict.fromkeys(group.title for group in predictor.features.groups)),
         "notes": log.notes if log else [],
         "workers": worker_count(),
