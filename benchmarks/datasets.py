@@ -26,7 +26,7 @@ def _tables(name, data):
     if name in ("ranklens", "yandex"):
         return {path.stem: pl.read_parquet(path) for path in (Path(data) / name).glob("*.parquet")}
     if name in REAL:
-        log = pl.read_csv(Path(data) / name / "clicks.csv", infer_schema=False)
+        log = pl.read_csv(Path(data) / name / "clicks.csv", infer_schema=False).drop_nulls("ad_id")
         renamed = {
             "display_id": "request_id",
             "clicked": "click",

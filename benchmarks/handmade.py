@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import MultiLabelBinarizer
 
 IDS = ["ad_id", "advertiser_id", "campaign_id", "ad_group_id", "keyword_id", "category", "director"]
 IDS += ["query", "page_id", "user_id", "site"]
@@ -55,7 +57,28 @@ def joined(log, files):
     for name in dict.fromkeys([*IDS, *CATEGORIES, "request_id"]):
         if name in log:
             log[name] = pd.factorize(log[name])[0]
-    return log.drop(columns="ad_row", errors="ignore")
+    return log
+
+
+def affinities(log, ads, fold, known, expected):
+    """For each list column of the ads, the user's clicks over expected clicks on the ad's values, in other folds."""
+    ad, user, found = log["ad_row"].fillna(len(ads)).astype(int).to_numpy(), log["user_id"].to_numpy(), {}
+    for name in ads.columns[[isinstance(value, np.ndarray) for value in ads.bfill().iloc[0]]]:
+        lists = [value if isinstance(value, np.ndarray) else [] for value in ads[name]]
+        values, counts = (
+            MultiLabelBinarizer(sparse_output=True).fit_transform([*lists, []])[ad],
+            np.zeros((2, len(log))),
+        )
+        for own in np.unique(fold):
+            rows, others = fold == own, np.flatnonzero(known & (fold != own))
+            for count, amounts in zip(counts, (log["click"].to_numpy(), np.asarray(expected)), strict=True):
+                by_user = (
+                    sparse.csr_matrix((amounts[others], (user[others], others)), (user.max() + 1, len(log)))
+                    @ values
+                )
+                count[rows] = by_user[user[rows]].multiply(values[rows]).sum(axis=1).A1
+        found[f"rate_user_{name}"] = ((counts[0] + PRIOR) / (counts[1] + PRIOR)).astype(np.float32)
+    return found
 
 
 def features(files):
@@ -78,7 +101,7 @@ def features(files):
         part, period = np.where(known, period >= FOLDS * 3 // 4, 2), np.where(known, period, FOLDS)
     place = log["position"] if "position" in log else pd.Series(0, log.index)
     expected = place.map(log["click"][known].groupby(place).mean()).fillna(0).to_numpy()
-    left_out = [*IDS, "request_id", "click", "time", "true_ctr", "true_q"]
+    left_out = [*IDS, "request_id", "click", "time", "ad_row", "true_ctr", "true_q"]
     X = log[[name for name in log if name not in left_out or name in CATEGORIES]].astype(np.float32)
     for names in [(name,) for name in IDS] + CROSSES:
         if set(names) <= set(log):
@@ -93,6 +116,10 @@ def features(files):
                 sums += own
             X["rate_" + "_".join(names)] = ((counts[0] + PRIOR) / (counts[1] + PRIOR)).astype(np.float32)
             X["seen_" + "_".join(names)] = counts[1].astype(np.float32)
+    if "ads" in files and "user_id" in log and not timed:
+        X = X.assign(
+            **affinities(log, pd.read_parquet(files["ads"]), period, known, expected * X["rate_ad_id"])
+        )
     for name in set(CATEGORIES) & set(X):
         X[name] = (log[name] + 1).astype("category")
     return log, X, part

@@ -5,16 +5,20 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.keys import KEY, KeyIndex, keys_of, mix
+from adrank.data.keys import KEY, KeyIndex, keys_of, mix, slot_of
 from adrank.data.ragged import INDEX, Sparse, owners_of
 from adrank.data.schema import ADS, HIERARCHY, PAGES
 from adrank.data.table import Table
 from adrank.features.fields import ID, Field, LabelField, NumberField, labels_of
+from adrank.runtime.jit import kernel
 from adrank.text.pages import PAGE_WEIGHTS, page_texts
 from adrank.text.terms import Document, Lexicon, Terms
 from adrank.text.words import Tokeniser
 
 AD_WEIGHTS = {"title": 2.0, "keywords": 2.0, "description": 1.0, "categories": 0.5}
+BLANK = Table.of([""])
+# Two empty rows: one for no id, and one for every id that a table lacks.
+NOBODY = Table.of(["", "\0"])
 PAGE_TERMS = 48
 LINEAGE = [*HIERARCHY, "categories"]
 # Crosses take a row's first few values of fields that have few values.
@@ -55,13 +59,22 @@ class Scene(NamedTuple):
 
 
 class Catalog(Struct):
-    """Encoded rows by id. One more row at the end is blank, and stands for every id that is not there."""
+    """Encoded rows by id, followed by NOBODY's."""
 
     index: KeyIndex
     encoded: Encoded
 
     def rows_of(self, keys: np.ndarray) -> np.ndarray:
-        return (self.index.find(keys) % (len(self.index) + 1)).astype(INDEX)
+        return _rows_of(self.index.keys, self.index.slots, keys)
+
+
+@kernel
+def _rows_of(known: np.ndarray, slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    rows = np.empty(len(keys), INDEX)
+    for at, key in enumerate(keys):
+        row = slots[slot_of(known, slots, key)]
+        rows[at] = row if row >= 0 else len(known) + (key > 0)
+    return rows
 
 
 def document_of(side: str, table: Table, tokeniser: Tokeniser) -> Document:
@@ -160,9 +173,6 @@ def _lineage(ads: Table) -> np.ndarray:
     keys["ad_group_id"] = mix(keys["ad_group_id"], keys["campaign_id"] | KEY(1))
     keys["keyword_id"] = np.where(keys["keyword_id"] > 0, keys["keyword_id"], first_keys("keywords"))
     return np.column_stack(list(keys.values()))
-
-
-BLANK = Table.of([""])
 
 
 class Vocabulary(Struct):

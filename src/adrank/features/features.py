@@ -13,12 +13,14 @@ from adrank.features.encoding import LINEAGE, Scene, Vocabulary
 from adrank.features.exposure import Exposure
 from adrank.features.group import Block, Kind, Past
 from adrank.features.match import Match
-from adrank.features.profile import Fields, Text
+from adrank.features.profile import Fields, Presence, Text
 from adrank.features.statistics import ClickStatistics, choose_statistics
 from adrank.features.tastes import PastQueries, Tastes
 from adrank.runtime.threads import thread_map
 
-AnyGroup = Match | CommonCategories | Crosses | ClickStatistics | Tastes | PastQueries | Text | Fields
+AnyGroup = (
+    Match | CommonCategories | Crosses | ClickStatistics | Tastes | PastQueries | Presence | Text | Fields
+)
 
 
 class Columns(NamedTuple):
@@ -85,11 +87,13 @@ def _groups(
     vocabulary: Vocabulary, batch: Batch, scene: Scene, extended: bool, timed: bool
 ) -> Iterator[AnyGroup]:
     encoders, words = vocabulary.encoders, len(vocabulary.lexicon)
-    present, worded, categorised = set(), set(), set()
+    present, worded, categorised, optional = set(), set(), set(), []
     for side, encoded in scene._asdict().items():
         used = np.bincount(getattr(batch, side), minlength=len(encoded.keys)) > 0
         if encoded.keys[used].any() and (side != "site" or used.sum() > 1):
             present.add(side)
+        if side in present & {"query", "page", "user"} and not encoded.keys[used].all():
+            optional.append(side)
         if np.diff(encoded.terms.tfidf.offsets)[used].any():
             worded.add(side)
         if np.diff(encoded.categories.offsets)[used].any():
@@ -105,10 +109,13 @@ def _groups(
         if width := encoders[side].tag_count * ad_tags * (side != "site" or side in present):
             yield Crosses(side, ad_tags, title=f"{side} and ad", width=width)
     yield ClickStatistics.of(choose_statistics(present, extended, timed))
-    if extended and "user" in present:
+    if extended and optional:
+        yield Presence.of(optional)
+    # The paper's users have interests. Where no table gives them, their history has to.
+    if "user" in present and (extended or "user" not in categorised):
         yield Tastes.of(encoders["ad"])
-        if {"query", "ad"} <= worded:
-            yield PastQueries.of()
+    if extended and "user" in present and {"query", "ad"} <= worded:
+        yield PastQueries.of()
     yield from (Text(side, title=side, width=words) for side in Scene._fields if side in worded)
     # Last, because their dense columns are for trees alone.
     yield from (Fields.of(encoder, extended) for encoder in encoders.values() if encoder.width)

@@ -18,9 +18,9 @@ class Placement(Struct):
     @staticmethod
     def of(batch: Batch) -> "Placement":
         depths = batch.depth[batch.depth > 0]
-        depths = depths if len(depths) else np.ones(1)
-        span = (int(depths.min()), int(depths.max()))
-        return Placement(int(batch.position.max(initial=1)), span, float(np.exp(np.log(depths).mean())))
+        span = (int(depths.min()), int(depths.max())) if len(depths) else (0, 0)
+        usual_depth = float(np.exp(np.log(depths).mean())) if len(depths) else 1.0
+        return Placement(int(batch.position.max(initial=1)), span, usual_depth)
 
     @property
     def width(self) -> int:
@@ -36,7 +36,7 @@ class Placement(Struct):
         return out
 
     def relative_depth(self, depth: np.ndarray) -> np.ndarray:
-        return np.log(np.clip(depth, *self.depths) / self.usual_depth) * (depth > 0)
+        return np.log(np.maximum(np.clip(depth, *self.depths), 1) / self.usual_depth) * (depth > 0)
 
     def curve(self, weights: np.ndarray) -> np.ndarray:
         """The log-odds at positions 1 to the deepest, against position 1."""

@@ -42,6 +42,22 @@ class Fields(Group):
         return vocabulary.encoders[self.side].describe(column)
 
 
+class Presence(Group):
+    """An anonymous visitor is not a new one, nor a request without a query a rare query."""
+
+    sides: list[str]
+
+    @staticmethod
+    def of(sides: list[str]) -> "Presence":
+        return Presence(
+            sides, title="request", columns={f"the request has no {side}": "number" for side in sides}
+        )
+
+    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
+        for column, side in zip(out, self.sides, strict=True):
+            column[:] = batch.spread(getattr(scene, side).keys[getattr(batch, side)] == 0)
+
+
 class Text(Group):
     side: str
 

@@ -35,7 +35,7 @@ def find_candidates(
     span = slice(*encoded.terms.tfidf.offsets[row : row + 2])
     found = content.clicked[side].of_asker(encoded.keys[asker[side]])
     if side == "query" or span.stop > span.start:
-        allowed = np.ones(len(inventory) + 1, bool) if inventory.bids is None else inventory.bids >= floor
+        allowed = np.ones(len(inventory) + 2, bool) if inventory.bids is None else inventory.bids >= floor
         found = np.append(
             found,
             inventory.lexical.search(

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from adrank.data.keys import KEY, KeyIndex, mix
 from adrank.data.table import MICROS, NO_MONEY, Table
-from adrank.features.encoding import Catalog, Encoded
+from adrank.features.encoding import NOBODY, Catalog, Encoded
 from adrank.retrieval.lexical import LexicalIndex
 
 
@@ -22,9 +22,9 @@ class Inventory(Struct):
 
     @staticmethod
     def of(ads: Table, encoded: Encoded, listed: bool, words: int) -> "Inventory":
-        """`encoded` has the ads and then a blank row."""
+        """`encoded` has the ads and then NOBODY's rows."""
         bids = ads.numbers.get("bid")
-        bids = None if bids is None or (bids == NO_MONEY).all() else np.append(bids, NO_MONEY)
+        bids = None if bids is None or (bids == NO_MONEY).all() else np.append(bids, [NO_MONEY] * len(NOBODY))
         return Inventory(
             ads, Catalog(KeyIndex.of(ads.keys), encoded), listed, bids, LexicalIndex.of(encoded.terms, words)
         )

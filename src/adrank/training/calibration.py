@@ -1,6 +1,7 @@
 """Turns scores into click rates: the paper's sigmoid, or a last stage fitted on out-of-sample scores."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from adrank.data.ragged import INDEX, Sparse, lengths_of
 from adrank.features.exposure import PLACES, places_of
 from adrank.features.lists import list_columns
 from adrank.learn.design import Design, Shard
+from adrank.learn.losses import Loss
 from adrank.learn.newton import minimise
 from adrank.learn.objective import Objective
 from adrank.metrics.clicks import log_losses, sigmoid
@@ -34,6 +36,12 @@ class Calibration:
     dense: np.ndarray | float = 0.0
     groups: np.ndarray | None = None  # positions, depths, the sites' levels and the sites' slopes
     lists: ListStage | None = None
+
+    def linear_logits(self, examples: Examples, linear: Linear) -> np.ndarray:
+        """Without trees, groups and the level."""
+        weights = self.linear_share * linear.weights
+        weights[1 : examples.placement.width] *= self.placement_share / self.linear_share
+        return linear._replace(weights=weights).logits(examples)
 
     def scorer(self, examples: Examples, linear: Linear) -> Scorer:
         placement, sites = examples.placement, len(examples.features.exposure.site_counts)
@@ -137,15 +145,26 @@ def fit_list_stage(validation: Examples, logits: np.ndarray, scores: np.ndarray)
     )
 
 
+def position_against_score(validation: Examples, linear: Linear) -> float:
+    """A hinge flattens large effects more than small ones, so its position terms get a slope of their own."""
+    batch, placed = validation.batch(), linear.placement_terms(validation)
+    columns = np.array([linear.logits(validation) - placed, placed], np.float32)
+    usual = np.full(2, 2.0)
+    slopes = _regress(batch, columns, Sparse.empty(batch.rows), usual, usual / 2, Loss(softmax=True))
+    return float(np.clip(slopes[1] / max(slopes[0], 1e-6), 0.5, 1.5))
+
+
 def _regress(
-    batch: Batch, dense: np.ndarray, sparse: Sparse, centre: np.ndarray, doubt: np.ndarray
+    batch: Batch,
+    dense: np.ndarray,
+    sparse: Sparse,
+    centre: np.ndarray,
+    doubt: np.ndarray,
+    loss: Loss = POINTWISE,
 ) -> np.ndarray:
-    """Logistic regression with a normal prior on each weight."""
-    shards = []
-    for start in range(0, batch.rows, SHARD_ROWS):
-        rows = np.arange(start, min(start + SHARD_ROWS, batch.rows))
-        whole, item = np.array([0, len(rows)], INDEX), np.zeros(len(rows), INDEX)
-        own = (dense.take(rows, axis=1), sparse.take(rows), Sparse.empty(1), item)
-        shards.append(Shard(whole, *own, batch.label[rows], batch.weight[rows]))
-    objective = Objective(Design(shards, Sparse.empty(1), len(centre)), POINTWISE, 1.0, doubt**-2.0, centre)
+    """Regression with a normal prior on each weight."""
+    item = np.zeros(batch.rows, INDEX)
+    whole = Shard(batch.offsets, dense, sparse, Sparse.empty(batch.requests), item, batch.label, batch.weight)
+    shards = [whole.take(np.arange(*span)) for span in pairwise(batch.shard_cuts(SHARD_ROWS))]
+    objective = Objective(Design(shards, Sparse.empty(1), len(centre)), loss, 1.0, doubt**-2.0, centre)
     return minimise(objective, centre, 1e-7).weights

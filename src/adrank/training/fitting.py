@@ -19,6 +19,7 @@ from adrank.training.calibration import (
     Calibration,
     fit_last_stage,
     fit_list_stage,
+    position_against_score,
 )
 from adrank.training.examples import Examples, make_examples
 from adrank.training.folds import History
@@ -91,9 +92,7 @@ def fit_method(material: Material, method: Method, C: float | None = None) -> Fi
     if trees and calibration.tree_share:
         trees = _regrow(material, chosen, parts, trees)
     if method.level == "sigmoid" or (not chosen.loss.points and not validation.pieces):
-        calibration.level = matching_level(
-            calibration.linear_share * final.logits(everything), everything.batch()
-        )
+        calibration.level = matching_level(calibration.linear_logits(everything, final), everything.batch())
     elif not chosen.loss.points:
         # Nothing holds a ranker's level in place through a refit.
         moved = final.logits(everything).mean() - chosen.logits(everything).mean()
@@ -123,14 +122,16 @@ def _calibrate(
 ) -> tuple[Calibration, np.ndarray]:
     """Also returns the click rates that it gives the validation rows."""
     validation = material.validation
-    batch, logits = validation.batch(), chosen.logits(validation)
+    batch = validation.batch()
     if method.level == "own":
-        return Calibration(), sigmoid(logits)
+        return Calibration(), sigmoid(chosen.logits(validation))
     if method.level == "sigmoid":
-        slope = search_slope(logits, batch)
+        calibration = Calibration(placement_share=position_against_score(validation, chosen))
+        slope = search_slope(calibration.linear_logits(validation, chosen), batch)
+        calibration = Calibration(slope, placement_share=slope * calibration.placement_share)
         history = material.training if material.training.pieces else validation
-        level = matching_level(slope * chosen.logits(history), history.batch())
-        return Calibration(slope, placement_share=slope, level=level), sigmoid(slope * logits + level)
+        calibration.level = matching_level(calibration.linear_logits(history, chosen), history.batch())
+        return calibration, sigmoid(calibration.linear_logits(validation, chosen) + calibration.level)
     dense = tree_rows(validation, chosen, thinned=False).columns
     from_trees = trees.predict(dense) if trees else np.zeros(batch.rows)
     calibration = fit_last_stage(validation, chosen, from_trees)

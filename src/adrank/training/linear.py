@@ -17,6 +17,7 @@ from adrank.training.methods import Method
 from adrank.training.sigmoid import micro_log_losses, search_slope
 
 C_STEP, MOST_STEPS = 4.0, 5
+LEAST_VALIDATION_CLICKS = 10
 TOLERANCE = 2e-4
 # Dense columns are of order 1. They are few and each says much, so they are held back less.
 DENSE_PENALTY = 0.3
@@ -79,7 +80,7 @@ def choose_linear(training: Examples, validation: Examples, method: Method, C: f
     """Walks C up or down from a usual value while validation improves, then tries the other losses."""
     loss = method.losses[0]
     best = fit_linear(training, loss, C or (0.001 if loss.pairs or method.level == "sigmoid" else 0.016))
-    if not validation.pieces:
+    if sum(piece.batch.clicks.sum() for piece in validation.pieces) < LEAST_VALIDATION_CLICKS:
         return best
     costs_of = _validation_costs(validation, method)
     costs = costs_of(best)

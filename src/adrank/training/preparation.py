@@ -15,7 +15,16 @@ from adrank.data.log import Log, read_log
 from adrank.data.ragged import INDEX
 from adrank.data.schema import ADS, PAGES, USERS, Reading, check_names_used
 from adrank.data.table import Table
-from adrank.features.encoding import BLANK, Catalog, Encoder, Scene, Vocabulary, document_of, query_table
+from adrank.features.encoding import (
+    BLANK,
+    NOBODY,
+    Catalog,
+    Encoder,
+    Scene,
+    Vocabulary,
+    document_of,
+    query_table,
+)
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import say
 from adrank.runtime.threads import thread_map
@@ -38,7 +47,7 @@ class Prepared:
     log: Log | None
     frames: list[Frame]
     reading: Reading
-    ads: Table  # the inventory: the first rows of `scene.ad`, followed there by a blank one
+    ads: Table  # the inventory: the first rows of `scene.ad`, followed there by NOBODY's
     ads_are_listed: bool
     vocabulary: Vocabulary
     catalogs: dict[str, Catalog]
@@ -72,7 +81,7 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
 
     def read_the_ads() -> None:
         if "ad" in tables:
-            documents["ad"] = document_of("ad", tables["ad"].stacked(BLANK), tokeniser)
+            documents["ad"] = document_of("ad", tables["ad"].stacked(NOBODY), tokeniser)
             KeyIndex.of(tables["ad"].keys[:1])  # The first kernel call loads numba's compiler.
 
     # One waits on polars and the other on Python, so they overlap.
@@ -84,7 +93,7 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
     check_names_used(reading, [header for frame in frames for header in frame.headers])
 
     ads = log.latest_ads() if log and "ad" not in tables else tables["ad"]
-    tables["ad"] = ads.stacked(BLANK)
+    tables["ad"] = ads.stacked(NOBODY)
     if log:
         tables["ad"], rows = _with_logged_ads(tables["ad"], log, "ad" in read)
         batch.ad = rows[batch.ad]
@@ -94,15 +103,15 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
     ):
         listed, logged = tables.get(side, Table.of([])), Table.of(ids)
         indexes[side], rows = KeyIndex.of(listed.keys).extended(logged.keys)
-        tables[side] = listed.stacked(logged.take(np.flatnonzero(rows >= len(listed)))).stacked(BLANK)
-        setattr(batch, side, (rows % len(tables[side])).astype(INDEX)[getattr(batch, side)])
+        tables[side] = listed.stacked(logged.take(np.flatnonzero(rows >= len(listed)))).stacked(NOBODY)
+        setattr(batch, side, np.where(rows < 0, len(indexes[side]), rows).astype(INDEX)[getattr(batch, side)])
     tables["query"], tables["context"] = (
         query_table(log.queries if log else [""]),
         log.contexts if log else BLANK,
     )
 
     say("Encoding %s ads", f"{len(ads):,}")
-    if len(tables["ad"]) > len(ads) + 1:
+    if len(tables["ad"]) > len(ads) + len(NOBODY):
         documents.clear()
     vocabulary, scene = _encode(tables, batch, tokeniser, documents)
     kinds = {f"{frame.schema.name}.{name}": kind for frame in frames for name, kind in frame.features.items()}

@@ -10,6 +10,7 @@ from adrank.data.files import Source
 from adrank.data.inspection import describe
 from adrank.data.ragged import INDEX
 from adrank.data.schema import reading_of
+from adrank.features.encoding import NOBODY
 from adrank.features.features import choose_features
 from adrank.metrics.clicks import logit, measure, sigmoid
 from adrank.model.content import Content
@@ -107,9 +108,9 @@ def _relevance_only(prepared: Prepared, prior_ctr: float) -> Predictor:
     features = choose_features(
         prepared.vocabulary, prepared.batch, prepared.scene, extended=False, timed=False
     )
-    level, flat = np.array([logit(prior_ctr)]), np.zeros(2)
-    scorer = Scorer(np.zeros(0), np.zeros(0, np.float32), 1.0, level, np.zeros(1), flat, flat)
-    return Predictor(features, [scorer], np.zeros(1, np.int64))
+    level, flat = np.full(len(NOBODY), logit(prior_ctr)), np.zeros(2)
+    scorer = Scorer(np.zeros(0), np.zeros(0, np.float32), 1.0, level, 0 * level, flat, flat)
+    return Predictor(features, [scorer], np.zeros(len(NOBODY), np.int64))
 
 
 def _data_summary(prepared: Prepared, predictor: Predictor) -> dict[str, Any]:
@@ -133,7 +134,10 @@ def assemble(prepared: Prepared, predictor: Predictor, summary: dict[str, Any]) 
     say("Indexing the ads")
     batch, scene, count = prepared.batch, prepared.scene, len(prepared.ads)
     inventory = Inventory.of(
-        prepared.ads, scene.ad.head(count + 1), prepared.ads_are_listed, len(prepared.vocabulary.lexicon)
+        prepared.ads,
+        scene.ad.head(count + len(NOBODY)),
+        prepared.ads_are_listed,
+        len(prepared.vocabulary.lexicon),
     )
     ad = inventory.catalog.index.find(scene.ad.keys)[batch.ad]
     clicked = {
@@ -144,7 +148,7 @@ def assemble(prepared: Prepared, predictor: Predictor, summary: dict[str, Any]) 
     blanks = {side: np.full(count, len(catalog.index), INDEX) for side, catalog in prepared.catalogs.items()}
     alone = Batch.of(np.arange(count + 1, dtype=INDEX), ad=np.arange(count, dtype=INDEX), **blanks)
     q = sigmoid(predictor.predict(alone, scene)[1])
-    popular = np.argsort(-q if inventory.bids is None else -q * inventory.bids[:-1], kind="stable").astype(
+    popular = np.argsort(-q if inventory.bids is None else -q * inventory.bids[:count], kind="stable").astype(
         INDEX
     )
     return Model(

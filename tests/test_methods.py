@@ -1,0 +1,171 @@
+"""One contract for every method, and what each kind of log must give."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+
+import adrank
+from adrank.metrics.clicks import log_losses
+from adrank.training.methods import METHODS
+
+
+@pytest.fixture(scope="module", params=METHODS)
+def trained(request, split, tables):
+    return adrank.train(split[0], **tables, method=request.param)
+
+
+def test_scores_follow_the_truth(trained, split):
+    rows = trained.predict(split[1]).with_columns(truth=pl.col("true_q").log())
+    within = rows.select(
+        (pl.col(name) - pl.col(name).mean().over("request_id")) for name in ("score", "truth")
+    )
+    assert np.corrcoef(within.to_numpy().T)[0, 1] > 0.55
+    if trained.method != "lr":
+        assert rows["ctr"].sum() / rows["true_ctr"].sum() == pytest.approx(1, abs=0.12)
+
+
+def test_a_saved_model_predicts_the_same(trained, split, tmp_path):
+    trained.save(tmp_path / "modèle")
+    loaded = adrank.load(tmp_path / "modèle")
+    assert loaded.predict(split[1]).equals(trained.predict(split[1]))
+    assert loaded.rank(query="dog food", request_id="r") == trained.rank(query="dog food", request_id="r")
+
+
+def test_unknown_things_are_ordinary(trained):
+    row = {"ad_id": ["new"], "user_id": ["new"], "site": ["new"], "query": ["zzz"], "position": [500]}
+    assert 0 < trained.predict(pl.DataFrame(row))["ctr"][0] < 0.5
+    assert len(trained.rank(user_id="new", site="new", page={"id": "new"}).ads) == 3
+    assert trained.rank(candidates=[]).ads == []
+
+
+@pytest.mark.parametrize(
+    "asked", [{"query": "Budget dog food", "site": "search"}, {"page_id": "p3", "site": "news"}]
+)
+def test_rank_and_predict_agree_with_more_candidates_than_slots(trained, asked):
+    request = {"page": {"id": asked.get("page_id")}, "query": asked.get("query"), "site": asked["site"]}
+    ads = trained.rank(request, user_id="u2", slots=5).ads
+    shown = [
+        {"request_id": "r", "user_id": "u2", "ad_id": ad.ad_id, "position": ad.position} | asked for ad in ads
+    ]
+    rows = trained.predict(pl.DataFrame(shown))
+    assert rows["ctr"].to_list() == pytest.approx([ad.ctr for ad in ads], rel=1e-9)
+    value = expit(rows["score"].to_numpy()) * [ad.bid for ad in ads]
+    assert [ad.price for ad in ads[:4]] == pytest.approx(
+        value[1:] / expit(rows["score"][:4].to_numpy()), abs=1e-6
+    )
+
+
+def test_row_order_and_threads_change_nothing(model, split, tables, monkeypatch):
+    monkeypatch.setenv("ADRANK_THREADS", "1")
+    shuffled = {
+        name: table.sample(fraction=1, shuffle=True, seed=1)
+        for name, table in {"log": split[0], **tables}.items()
+    }
+    assert adrank.train(**shuffled).predict(split[1]).equals(model.predict(split[1]))
+
+
+def true_loss(model, log):
+    return log_losses(log["true_ctr"].to_numpy(), model.predict(log)["ctr"].to_numpy()).mean()
+
+
+def test_auto_is_closer_to_the_truth_than_the_papers_methods(model, split, tables):
+    for method in ("baseline", "pairwise"):
+        assert true_loss(model, split[1]) < true_loss(
+            adrank.train(split[0], **tables, method=method), split[1]
+        )
+
+
+def test_trees_find_what_a_linear_model_cannot():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 30_000))
+    rate = np.where(x * y > 0, 0.4, 0.05)
+    log = pl.DataFrame(
+        {"ad_id": rng.integers(9, size=len(x)), "x": x, "y": y, "click": rng.random(len(x)) < rate}
+    )
+    model = adrank.train(log, features=["x", "y"])
+    asked = pl.DataFrame({"ad_id": 1, "x": [1.0, 1.0], "y": [1.0, -1.0]})
+    assert model.predict(asked)["ctr"].to_list() == pytest.approx([0.4, 0.05], abs=0.04)
+    (ad,) = model.rank(candidates=[1], context={"X": 1, "y": "1.0"}, explain=True).ads
+    assert ad.ctr == pytest.approx(model.predict(asked)["ctr"][0])
+    assert ad.explanation["features"][0]["name"] in ("context x", "context y")
+
+
+@pytest.mark.parametrize("form", ["one slot", "no request id", "counted", "sampled"])
+def test_logs_without_pairs_give_probabilities(planted, form):
+    log, rates = planted(requests=60_000, slots=1)
+    options = {"negative_rate": 0.2} if form == "sampled" else {}
+    if form == "counted":
+        log = log.group_by("ad_id", day=pl.col("time") // 86_400).agg(
+            pl.col("time").min(), pl.col("click").sum(), impressions=pl.len()
+        )
+    elif form == "sampled":
+        log = log.filter((pl.col("click") == 1) | (pl.col("request_id") % 5 == 0))
+    elif form == "no request id":
+        log = log.select("ad_id", "click")
+    model = adrank.train(log, **options)
+    ctr = model.predict(pl.DataFrame({"ad_id": range(60)}))["ctr"].to_numpy()
+    assert ctr.mean() == pytest.approx(rates.mean(), rel=0.05)
+    assert np.abs(ctr - rates).mean() < 0.013
+    assert model.summary["validation"]["micro_auc"] is None
+    with pytest.raises(adrank.InputError, match="Use the method auto"):
+        adrank.train(log, method="pairwise")
+
+
+def test_on_small_logs_of_noise_auto_stays_at_the_rate_by_position(planted):
+    ratios = []
+    for seed in range(6):
+        log = planted(requests=300, seed=seed)[0].with_columns(pl.col("ad_id").shuffle(seed).over("position"))
+        log = log.unique(["request_id", "ad_id"], keep="first", maintain_order=True)
+        fresh = planted(requests=3000, seed=99)[0].with_columns(pl.col("true_ctr").mean().over("position"))
+        by_position = (
+            log.group_by("position").agg(pl.col("click").mean()).sort("position")["click"].to_numpy()
+        )
+        plain = log_losses(fresh["true_ctr"].to_numpy(), by_position[fresh["position"] - 1])
+        ratios.append(true_loss(adrank.train(log), fresh) / plain.mean())
+    assert np.mean(ratios) < 1.002 and max(ratios) < 1.01
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("requests", [1, 2, 5])
+def test_the_smallest_logs_train(method, requests):
+    rows = [
+        (request, ad, int(request == 0 and ad == "a"), request) for request in range(requests) for ad in "ab"
+    ]
+    log = pl.DataFrame(rows, ["request_id", "ad_id", "click", "time"], orient="row")
+    assert adrank.train(log, method=method).predict(log)["ctr"].is_between(0.005, 0.9).all()
+
+
+def test_per_site_models_and_the_fall_back(planted):
+    log = planted(requests=9000, ads=20)[0]
+    site = (
+        pl.when(pl.col("request_id") < 50)
+        .then(pl.lit("tiny"))
+        .otherwise((pl.col("request_id") % 2).cast(pl.String))
+    )
+    log = log.with_columns(site=site).with_columns(
+        ad_id=pl.when(site="1").then(19 - pl.col("ad_id")).otherwise("ad_id")
+    )
+    own, shared = (adrank.train(log, method="pairwise", per_site=flag) for flag in (True, False))
+    assert set(own.summary["site_models"]) == {"0", "1"}
+    assert [own.rank(site=site, candidates=[1, 18]).ads[0].ad_id for site in "01"] == ["18", "1"]
+    asked = pl.DataFrame({"ad_id": [3, 3], "site": ["tiny", "unseen"]})
+    assert own.predict(asked).equals(shared.predict(asked))
+
+
+def test_ads_alone_rank_by_relevance_under_the_prior():
+    titles = ["red trail shoes", "shoes polish and brush kit", "garden hose"]
+    ads = (
+        adrank.train(ads=pl.DataFrame({"ad_id": titles, "title": titles}), prior_ctr=0.05)
+        .rank("trail shoes")
+        .ads
+    )
+    assert ads[0].ad_id == titles[0] and titles[2] not in [ad.ad_id for ad in ads]
+    assert 0.01 < ads[0].ctr < 0.05
+
+
+@pytest.mark.parametrize(("name", "least"), [("ranklens", 0.77), ("yandex", 0.81)])
+def test_real_logs(public_data, name, least):
+    ads = public_data / name / "ads.parquet"
+    model = adrank.train(public_data / name / "train.parquet", ads=ads if ads.exists() else None)
+    assert model.evaluate(public_data / name / "test.parquet")["micro_auc"] > least
