@@ -61,7 +61,7 @@ def joined(log, files):
 
 
 def affinities(log, ads, fold, known, expected):
-    """For each list column of the ads, the user's clicks over expected clicks on the ad's values, in other folds."""
+    """For each list column, the user's clicks over expected clicks on the ad's values, in other folds."""
     ad, user, found = log["ad_row"].fillna(len(ads)).astype(int).to_numpy(), log["user_id"].to_numpy(), {}
     for name in ads.columns[[isinstance(value, np.ndarray) for value in ads.bfill().iloc[0]]]:
         lists = [value if isinstance(value, np.ndarray) else [] for value in ads[name]]

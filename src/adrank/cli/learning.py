@@ -9,7 +9,14 @@ import adrank
 from adrank.cli import options as o
 from adrank.cli.output import print_json, print_line
 from adrank.cli.views import show_file, show_tables, show_training
-from adrank.reports.tables import calibration_table, comparison_notes, comparison_tables, evaluation_tables
+from adrank.reports.tables import (
+    calibration_table,
+    comparison_notes,
+    comparison_tables,
+    evaluation_tables,
+    judgments_table,
+)
+from adrank.runtime.errors import InputError
 from adrank.runtime.progress import say
 
 
@@ -33,9 +40,7 @@ def inspect(
 
 def train(
     output: o.Output,
-    logs: Annotated[
-        list[Path] | None, Argument(metavar="[LOG...]", help="Click logs: files or folders.")
-    ] = None,
+    logs: o.OptionalLogs = None,
     ads: o.Ads = None,
     users: o.Users = None,
     pages: o.Pages = None,
@@ -46,6 +51,12 @@ def train(
     negative_rate: o.NegativeRate = 1.0,
     loss: Annotated[str | None, Option(help="Of pairwise: squared_hinge, logistic or smooth_hinge.")] = None,
     c: Annotated[float | None, Option("--C", help="Fix C instead of choosing it on validation data.")] = None,
+    retrieval: Annotated[
+        str, Option(help="How ads are found: words, clicks, and meaning or topics (LDA).")
+    ] = "words,meaning,clicks",
+    embeddings: Annotated[
+        str | None, Option(help="Other word vectors: a Model2Vec folder or hub name.")
+    ] = None,
     prior_ctr: Annotated[float, Option(help="Without a log: the click rate of a perfect match.")] = 0.02,
     column: o.Columns = None,
     ignore: o.Ignore = None,
@@ -67,6 +78,8 @@ def train(
         loss=loss,
         C=c,
         prior_ctr=prior_ctr,
+        retrieval=retrieval.replace(",", " ").split(),
+        embeddings=embeddings,
         **o.reading(column, ignore, encoding),
     )
     model.save(output)
@@ -101,8 +114,12 @@ def predict(
 
 
 def evaluate(
-    logs: o.Logs,
+    logs: o.OptionalLogs = None,
     model: Annotated[Path | None, Option(help="Without one, the log's own ctr column is measured.")] = None,
+    judgments: Annotated[Path | None, Option(help="Measure retrieval on graded queries and ads.")] = None,
+    relevant_from: Annotated[
+        float | None, Option(help="The lowest relevant grade.", show_default="the middle")
+    ] = None,
     report: o.Report = None,
     ads: o.Ads = None,
     clicks: o.Clicks = None,
@@ -112,7 +129,14 @@ def evaluate(
     encoding: o.Encoding = None,
     json: o.Json = False,
 ) -> None:
-    """Measure a model on a log."""
+    """Measure a model on a log, or its retrieval on judgments."""
+    if judgments and model and not (logs or report):
+        result = adrank.load(model).evaluate_judgments(
+            judgments, relevant_from=relevant_from, **o.reading(column, ignore, encoding)
+        )
+        return print_json(result) if json else show_tables([judgments_table(result)])
+    if judgments or not logs:
+        raise InputError("Give a log to measure, or else --judgments with --model and without --report.")
     o.check_output(report, logs, model, ads, clicks)
     given = {"clicks": clicks, "negative_rate": negative_rate, **o.reading(column, ignore, encoding)}
     result = (
@@ -125,13 +149,11 @@ def evaluate(
 
         write_evaluation(result, report)
     if json:
-        print_json(result)
-    else:
-        groups = {"By position": result["by_position"], "By site": result["by_site"]}
-        show_tables(
-            evaluation_tables(result)
-            + [calibration_table(*pair) for pair in groups.items() if len(pair[1]) > 1]
-        )
+        return print_json(result)
+    groups = {"By position": result["by_position"], "By site": result["by_site"]}
+    return show_tables(
+        evaluation_tables(result) + [calibration_table(*pair) for pair in groups.items() if len(pair[1]) > 1]
+    )
 
 
 def compare(
@@ -143,6 +165,9 @@ def compare(
     feature: o.Features = None,
     method: Annotated[list[str] | None, Option(help=f"Only these, of {o.METHOD_NAMES}.")] = None,
     per_site: o.PerSite = False,
+    cold_start: Annotated[
+        bool, Option("--cold-start", help="Hold out whole ads, and compare feature sets.")
+    ] = False,
     negative_rate: o.NegativeRate = 1.0,
     report: o.Report = None,
     column: o.Columns = None,
@@ -160,6 +185,7 @@ def compare(
         clicks=clicks,
         features=feature or [],
         methods=method or [],
+        cold_start=cold_start,
         per_site=per_site,
         negative_rate=negative_rate,
         **o.reading(column, ignore, encoding),

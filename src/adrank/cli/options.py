@@ -8,6 +8,9 @@ from typer import Argument, Option
 from adrank.runtime.errors import InputError
 
 Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Click logs: files or folders.")]
+OptionalLogs = Annotated[
+    list[Path] | None, Argument(metavar="[LOG...]", help="Click logs: files or folders.")
+]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `adrank train` wrote.")]
 Output = Annotated[Path, Option("--output", "-o", help="Where to write.")]
 Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]

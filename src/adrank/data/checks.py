@@ -6,7 +6,7 @@ Rules about a single cell (a click of `maybe`, a mixed time format) are checked 
 import polars as pl
 
 from adrank.data.frames import Frame
-from adrank.data.schema import plain_name
+from adrank.data.schema import is_active, plain_name
 from adrank.runtime.errors import InputError
 
 MAX_POSITION = 1_000_000
@@ -121,6 +121,15 @@ def id_is_unique(table: Frame) -> None:
             f"{name} {{{name}!r}} appears again with other values",
             "Keep one row for each id.",
         )
+
+
+def status_is_understood(ads: Frame) -> None:
+    if "status" in ads.values:
+        strange = [
+            status for status in ads.values["status"].drop_nulls().unique() if is_active(status) is None
+        ]
+        remedy = "Write active or paused. If the column is something else, leave it out with --ignore."
+        _refuse(ads, pl.col("status").is_in(strange), "the status {status!r} is not understood", remedy)
 
 
 def campaign_has_one_budget(ads: Frame) -> None:

@@ -22,6 +22,7 @@ def checked_table(frame: Frame) -> Table:
     checks.id_is_unique(frame)
     if frame.schema is ADS:
         checks.campaign_has_one_budget(frame)
+        checks.status_is_understood(frame)
     name = frame.schema.needed[0]
     values = frame.values.unique(name).sort(name)
     return to_table(values[name], values.select(pl.exclude(name, "^__.*__$")), frame.schema.kinds)

@@ -22,7 +22,7 @@ from adrank.data.schema import (
     our_names,
     plain_name,
 )
-from adrank.data.times import as_time
+from adrank.data.times import as_end, as_time
 from adrank.runtime.errors import InputError
 from adrank.runtime.threads import thread_map
 
@@ -92,7 +92,7 @@ def understand(
     values, written = [], []
     for number, cells in enumerate(columns):
         used = [name for name in cells if name in kinds]
-        typed = thread_map(lambda name: _parse(cells[name], kinds[name]).alias(name), used)  # noqa: B023
+        typed = thread_map(lambda name: _parse(name, cells[name], kinds[name]).alias(name), used)  # noqa: B023
         rows = next(iter(cells.values())).table.frame[ROW]
         values.append(pl.DataFrame([rows, *typed]).with_columns(pl.lit(number, pl.UInt32).alias(FILE)))
         exact = {column.name: column for column in typed if kinds[column.name] in ("id", "count", "click")}
@@ -113,7 +113,9 @@ def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(joined, how="diagonal_relaxed")
 
 
-def _parse(cells: Cells, kind: Kind) -> pl.Series:
+def _parse(name: str, cells: Cells, kind: Kind) -> pl.Series:
+    if name == "end" and kind == "time":
+        return as_end(cells)
     return as_time(cells) if kind == "time" else PARSERS[kind](cells)
 
 

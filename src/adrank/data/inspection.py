@@ -11,6 +11,7 @@ from adrank.data.frames import Frame, header_score, understand
 from adrank.data.log import Log, arrange, join_clicks
 from adrank.data.schema import (
     ADS,
+    JUDGMENTS,
     LOG,
     PAGES,
     SCHEMAS,
@@ -48,7 +49,7 @@ def _inspect(source: Source, reading: Reading, clicks: Source | None) -> tuple[d
         summary |= _log_counts(arrange(frame, reading))
         if "click" not in frame.values:
             notes.append("No column is click. To train, name it with --column click=NAME or give --clicks.")
-    else:
+    elif schema is not JUDGMENTS:
         checked_table(frame)
     if "bid" in frame.values and frame.values["bid"].count():
         bids = frame.values["bid"].drop_nulls().to_numpy() / MICROS
@@ -77,6 +78,8 @@ def _has_clicks(table: RawTable, reading: Reading) -> bool:
 def _schema_of(table: RawTable, reading: Reading) -> Schema:
     found = {schema.name: candidates_for(schema, table.headers, reading).keys() for schema in SCHEMAS}
     of_log = found["log"]
+    if len(found["judgments"]) == len(JUDGMENTS.needed) and "click" not in of_log:
+        return JUDGMENTS
     describes_ads = {"title", "description"} & found["ads"] and "ad_id" in found["ads"]
     if of_log & {"request_id", "position"} or is_report(of_log) or ("click" in of_log and not describes_ads):
         return LOG

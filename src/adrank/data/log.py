@@ -12,7 +12,7 @@ from adrank.data.files import Source
 from adrank.data.frames import FILE, Frame, read_frame
 from adrank.data.keys import KEY, keys_of, mix
 from adrank.data.ragged import INDEX, group_by, lengths_of
-from adrank.data.schema import AD_KINDS, CLICKS, HIERARCHY, LOG, Reading
+from adrank.data.schema import AD_KINDS, CLICKS, HIERARCHY, LOG, Reading, is_report
 from adrank.data.table import Table
 from adrank.runtime.errors import InputError
 from adrank.runtime.threads import thread_map
@@ -80,6 +80,8 @@ def read_log(
     frame = read_frame(source, LOG, reading, optional=[] if labelled and clicks is None else ["click"])
     notes = [] if clicks is None else join_clicks(frame, clicks, reading)
     log = arrange(frame, reading, ad_features, negative_rate)
+    if any(is_report(file["columns"]) for file in frame.files):
+        notes.append("Platforms hide rare search terms, so these click rates hold for reported terms only.")
     log.notes += notes
     return log
 
@@ -200,13 +202,13 @@ def arrange(
         query,
         page,
         user,
-        _is_timed(batch.time),
+        is_timed(batch.time),
         has_lists,
         first_position,
     )
 
 
-def _is_timed(times: np.ndarray) -> bool:
+def is_timed(times: np.ndarray) -> bool:
     """Time is usable if it can cut the requests into an early half, a middle and a last part."""
     return bool(np.all(np.diff(times[np.array([0, 3, 5, 7]) * len(times) // 8]) > 0))
 

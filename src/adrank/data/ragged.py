@@ -71,6 +71,35 @@ def group_by(owners: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return offsets, order
 
 
+@kernel
+def sort_start(values: np.ndarray, count: int | np.int64) -> None:
+    """Shell sort of `values[:count]`: quick on short runs, and it compiles in a tenth of `np.sort`'s time."""
+    gap = 1
+    while gap < count // 9:
+        gap = 3 * gap + 1
+    while gap:
+        for at in range(gap, count):
+            value, to = values[at], at
+            while to >= gap and values[to - gap] > value:
+                values[to] = values[to - gap]
+                to -= gap
+            values[to] = value
+        gap //= 3
+
+
+@kernel
+def place_in(ordered: np.ndarray, value: int) -> int:
+    """Where a sorted array has `value`, or -1."""
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = (low + high) >> 1
+        if ordered[middle] < value:
+            low = middle + 1
+        else:
+            high = middle
+    return low if low < len(ordered) and ordered[low] == value else -1
+
+
 class Sparse(NamedTuple):
     """Compressed sparse rows."""
 

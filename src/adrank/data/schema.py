@@ -122,7 +122,19 @@ PAGES = Schema(
     {"page_id": "id", **dict.fromkeys(["url", "title", "text", "html"], "text"), "categories": "list"},
     {"page_id": "document_id / id", "text": "body content", "categories": "category"},
 )
-SCHEMAS = [LOG, ADS, USERS, PAGES]
+JUDGMENTS = Schema(
+    "judgments",
+    ["ad_id", "query", "grade"],
+    {"ad_id": "id", "query": "text", "grade": "number"},
+    {"ad_id": f"{_AD_ID} / product_uid", "query": LOG.synonyms["query"], "grade": "relevance / rating label"},
+)
+SCHEMAS = [LOG, ADS, USERS, PAGES, JUDGMENTS]
+
+_ACTIVE = "active enabled eligible live running serving delivering approved published on true yes 1"
+_NOT_ACTIVE = (
+    "paused inactive disabled removed deleted archived ended expired completed stopped suspended draft "
+    "pending disapproved rejected not off false no 0"
+)
 
 _OUTCOME = re.compile(
     r"(^|_)(clicks?|clicked|impr|imps|impressions?|ctr|cvr|cpc|cpa|cpm|costs?|spend|spent|conv|conversions?"
@@ -137,6 +149,16 @@ def plain_name(header: str) -> str:
 
 def _squeezed(header: str) -> str:
     return plain_name(header).replace("_", "")
+
+
+def is_active(status: str) -> bool | None:
+    """None for a status that is not understood. `Campaign paused` and `Not eligible` are not active."""
+    words = set(plain_name(status).split("_"))
+    return (
+        False
+        if words.intersection(_NOT_ACTIVE.split())
+        else bool(words.intersection(_ACTIVE.split())) or None
+    )
 
 
 def is_outcome(name: str) -> bool:

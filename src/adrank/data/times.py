@@ -35,6 +35,17 @@ def as_time(cells: Cells) -> pl.Series:
     return _from_numbers(cells, numbers)
 
 
+def as_end(cells: Cells) -> pl.Series:
+    """The moment after the last one. A date without a clock time includes that whole day."""
+    times, values = as_time(cells), cells.values
+    if values.dtype == pl.Datetime:
+        is_date = pl.Series([getattr(values.dtype, "time_zone", None) is None])
+    else:
+        # A sheet stores a date as its midnight, and a long number is a Unix time.
+        is_date = ~cells.as_text().str.contains(r"^\d{9}" if cells.table.format == "xlsx" else r":|^\d{9}")
+    return times + DAY * ((times % DAY == 0) & is_date).cast(pl.Float64)
+
+
 def _seconds(times: pl.Series) -> pl.Series:
     return times.dt.epoch("us") / 1e6
 

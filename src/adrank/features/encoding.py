@@ -11,15 +11,15 @@ from adrank.data.schema import ADS, HIERARCHY, PAGES
 from adrank.data.table import Table
 from adrank.features.fields import ID, Field, LabelField, NumberField, labels_of
 from adrank.runtime.jit import kernel
+from adrank.text.language import Language, Texts
 from adrank.text.pages import PAGE_WEIGHTS, page_texts
-from adrank.text.terms import Document, Lexicon, Terms
+from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
 
 AD_WEIGHTS = {"title": 2.0, "keywords": 2.0, "description": 1.0, "categories": 0.5}
 BLANK = Table.of([""])
 # Two empty rows: one for no id, and one for every id that a table lacks.
 NOBODY = Table.of(["", "\0"])
-PAGE_TERMS = 48
 LINEAGE = [*HIERARCHY, "categories"]
 # Crosses take a row's first few values of fields that have few values.
 TAGS_A_ROW, TAGS_A_FIELD, TAGS_A_SIDE = 6, 64, 512
@@ -31,18 +31,17 @@ class Encoded(Struct):
     tags: Sparse
     raw: np.ndarray  # float32 (rows, fields)
     categories: Sparse  # columns are hashes, sorted
-    terms: Terms
+    texts: Texts
     lineage: np.ndarray  # uint64 (rows, LINEAGE), of ads
 
     def head(self, rows: int) -> "Encoded":
-        tfidf = self.terms.tfidf.head(rows)
         return Encoded(
             self.keys[:rows],
             self.columns.head(rows),
             self.tags.head(rows),
             self.raw[:rows],
             self.categories.head(rows),
-            Terms(tfidf, self.terms.impacts[: len(tfidf.values)]),
+            self.texts.head(rows),
             self.lineage[:rows],
         )
 
@@ -78,12 +77,11 @@ def _rows_of(known: np.ndarray, slots: np.ndarray, keys: np.ndarray) -> np.ndarr
 
 
 def document_of(side: str, table: Table, tokeniser: Tokeniser) -> Document:
-    if side == "ad":
-        present = [name for name in AD_WEIGHTS if name in table.labels] or ["title"]
-        return Document.of(list(map(table.texts, present)), [AD_WEIGHTS[name] for name in present], tokeniser)
+    """Of ads or of pages."""
     if side == "page":
         return Document.of(list(zip(*page_texts(table), strict=True)), PAGE_WEIGHTS, tokeniser)
-    return Document.of([table.ids.tolist() if side == "query" else [""] * len(table)], [1.0], tokeniser)
+    present = [name for name in AD_WEIGHTS if name in table.labels] or ["title"]
+    return Document.of(list(map(table.texts, present)), [AD_WEIGHTS[name] for name in present], tokeniser)
 
 
 def query_table(queries: list[str]) -> Table:
@@ -141,7 +139,7 @@ class Encoder(Struct):
     def describe_tag(self, tag: int) -> str:
         return self.describe(int(np.argmax(self.tag_of == tag)))
 
-    def encode(self, table: Table, lexicon: Lexicon, document: Document | None = None) -> Encoded:
+    def encode(self, table: Table, texts: Texts) -> Encoded:
         rows = len(table)
         columns = tags = categories = Sparse.empty(rows)
         raw, parts, first = np.empty((rows, len(self.fields)), np.float32), [], 0
@@ -156,10 +154,8 @@ class Encoder(Struct):
             hashes = category_columns(labels.names.tolist())[labels.codes]
             hashes = hashes[np.lexsort((hashes, owners_of(labels.offsets)))]
             categories = Sparse(labels.offsets, hashes, np.ones(len(hashes), np.float32))
-        document = document or document_of(self.side, table, Tokeniser())
-        terms = lexicon.terms(document, self.side == "ad", PAGE_TERMS if self.side == "page" else 2**31)
         lineage = _lineage(table) if self.side == "ad" else np.empty((rows, 0), KEY)
-        return Encoded(table.keys, columns, tags, raw, categories, terms, lineage)
+        return Encoded(table.keys, columns, tags, raw, categories, texts, lineage)
 
 
 def _lineage(ads: Table) -> np.ndarray:
@@ -176,8 +172,13 @@ def _lineage(ads: Table) -> np.ndarray:
 
 
 class Vocabulary(Struct):
-    lexicon: Lexicon
+    language: Language
     encoders: dict[str, Encoder]
 
-    def encode(self, side: str, table: Table) -> Encoded:
-        return self.encoders[side].encode(table, self.lexicon)
+    def encode(self, side: str, table: Table, document: Document | None = None) -> Encoded:
+        if document is None and side == "query":
+            document = Document.of([self.language.corrected(table.ids.tolist())], [1.0], Tokeniser())
+        elif document is None and side in ("ad", "page"):
+            document = document_of(side, table, Tokeniser())
+        texts = Texts.none(len(table)) if document is None else self.language.read(side, document)
+        return self.encoders[side].encode(table, texts)

@@ -8,10 +8,12 @@ import numpy as np
 from msgspec import Struct
 
 from adrank.data.batch import Batch
+from adrank.features.click_graph import ClickGraph
 from adrank.features.crosses import CommonCategories, Crosses
 from adrank.features.encoding import LINEAGE, Scene, Vocabulary
 from adrank.features.exposure import Exposure
 from adrank.features.group import Block, Kind, Past
+from adrank.features.lexical import LexicalMatch
 from adrank.features.match import Match
 from adrank.features.profile import Fields, Presence, Text
 from adrank.features.statistics import ClickStatistics, choose_statistics
@@ -19,7 +21,17 @@ from adrank.features.tastes import PastQueries, Tastes
 from adrank.runtime.threads import thread_map
 
 AnyGroup = (
-    Match | CommonCategories | Crosses | ClickStatistics | Tastes | PastQueries | Presence | Text | Fields
+    Match
+    | CommonCategories
+    | Crosses
+    | ClickStatistics
+    | ClickGraph
+    | LexicalMatch
+    | Tastes
+    | PastQueries
+    | Presence
+    | Text
+    | Fields
 )
 
 
@@ -86,7 +98,7 @@ def choose_features(
 def _groups(
     vocabulary: Vocabulary, batch: Batch, scene: Scene, extended: bool, timed: bool
 ) -> Iterator[AnyGroup]:
-    encoders, words = vocabulary.encoders, len(vocabulary.lexicon)
+    encoders, words = vocabulary.encoders, len(vocabulary.language.lexicon)
     present, worded, categorised, optional = set(), set(), set(), []
     for side, encoded in scene._asdict().items():
         used = np.bincount(getattr(batch, side), minlength=len(encoded.keys)) > 0
@@ -94,7 +106,7 @@ def _groups(
             present.add(side)
         if side in present & {"query", "page", "user"} and not encoded.keys[used].all():
             optional.append(side)
-        if np.diff(encoded.terms.tfidf.offsets)[used].any():
+        if np.diff(encoded.texts.terms.tfidf.offsets)[used].any():
             worded.add(side)
         if np.diff(encoded.categories.offsets)[used].any():
             categorised.add(side)
@@ -108,6 +120,10 @@ def _groups(
         ad_tags = encoders["ad"].tag_count
         if width := encoders[side].tag_count * ad_tags * (side != "site" or side in present):
             yield Crosses(side, ad_tags, title=f"{side} and ad", width=width)
+    if extended and {"query", "ad"} <= worded:
+        yield LexicalMatch.of()
+    if extended and "query" in present:
+        yield ClickGraph.of()
     yield ClickStatistics.of(choose_statistics(present, extended, timed))
     if extended and optional:
         yield Presence.of(optional)

@@ -7,9 +7,18 @@ from adrank.data.ragged import Sparse
 from adrank.features.encoding import Scene, Vocabulary
 from adrank.features.group import Block, Group
 from adrank.runtime.jit import kernel
+from adrank.text.embeddings import UNIT, dot
 from adrank.text.terms import Terms
 
-MEASURES = ["cosine", "BM25", "weight covered", "words covered", "all words covered", "any word shared"]
+MEASURES = [
+    "cosine",
+    "BM25",
+    "weight covered",
+    "words covered",
+    "all words covered",
+    "any word shared",
+    "meaning",
+]
 
 
 class Match(Group):
@@ -21,16 +30,34 @@ class Match(Group):
         return Match(side, title=f"{side} and ad", columns=dict.fromkeys(names, "rate"), width=terms)
 
     def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block:
-        asked = getattr(scene, self.side).terms
-        return Block(match(batch.offsets, getattr(batch, self.side), asked, batch.ad, scene.ad.terms, out))
+        asked, offered, askers = getattr(scene, self.side).texts, scene.ad.texts, getattr(batch, self.side)
+        return Block(
+            match(
+                batch.offsets,
+                askers,
+                asked.terms,
+                asked.vectors,
+                batch.ad,
+                offered.terms,
+                offered.vectors,
+                out,
+            )
+        )
 
     def describe(self, column: int, vocabulary: Vocabulary) -> str:
-        return f"{self.side} and ad share {vocabulary.lexicon.spellings[column]}"
+        return f"{self.side} and ad share {vocabulary.language.lexicon.spellings[column]}"
 
 
 @kernel
 def match(
-    offsets: np.ndarray, asker: np.ndarray, asked: Terms, ad: np.ndarray, offered: Terms, out: np.ndarray
+    offsets: np.ndarray,
+    asker: np.ndarray,
+    asked: Terms,
+    asked_vectors: np.ndarray,
+    ad: np.ndarray,
+    offered: Terms,
+    offered_vectors: np.ndarray,
+    out: np.ndarray,
 ) -> Sparse:
     """Writes MEASURES, and returns the shared terms."""
     (left_offsets, left, left_values), (right_offsets, right, right_values) = asked.tfidf, offered.tfidf
@@ -44,13 +71,13 @@ def match(
         start, stop = np.int64(left_offsets[asker[request]]), np.int64(left_offsets[asker[request] + 1])
         for row in range(offsets[request], offsets[request + 1]):
             mine, theirs, end = start, np.int64(right_offsets[ad[row]]), np.int64(right_offsets[ad[row] + 1])
-            cosine = bm25 = covered = 0.0
+            cosine = bm25 = covered = of_ad = 0.0
             first = kept
             while mine < stop and theirs < end:
                 one, other = left[np.uint64(mine)], right[np.uint64(theirs)]
                 if one == other:
                     product = left_values[mine] * right_values[theirs]
-                    cosine += product
+                    cosine, of_ad = cosine + product, of_ad + right_values[theirs] ** 2
                     bm25 += asked.impacts[mine] * offered.impacts[theirs]
                     covered += asked.impacts[mine]
                     shared.columns[kept], shared.values[kept] = one, np.sqrt(product)
@@ -58,8 +85,13 @@ def match(
                 mine += one <= other
                 theirs += other <= one
             shared.offsets[row + 1] = kept
+            if stop > start:
+                out[6, row] = (
+                    max(dot(asked_vectors, np.int64(asker[request]), offered_vectors, np.int64(ad[row])), 0)
+                    / UNIT**2
+                )
             if kept > first:
                 out[0, row], out[1, row], out[2, row] = cosine, bm25, covered
                 out[3, row], out[4, row] = (kept - first) / (stop - start), kept - first == stop - start
-                out[5, row] = 1
+                out[5, row], out[6, row] = 1, of_ad
     return Sparse(shared.offsets, shared.columns[:kept], shared.values[:kept])

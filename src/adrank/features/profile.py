@@ -62,8 +62,8 @@ class Text(Group):
     side: str
 
     def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block:
-        terms = getattr(scene, self.side).terms
+        terms = getattr(scene, self.side).texts.terms
         return Block(terms.tfidf, getattr(batch, self.side), _PER.get(self.side, "request"))
 
     def describe(self, column: int, vocabulary: Vocabulary) -> str:
-        return f"{self.side} word {vocabulary.lexicon.spellings[column]}"
+        return f"{self.side} word {vocabulary.language.lexicon.spellings[column]}"

@@ -46,7 +46,7 @@ class Tastes(Group):
             return
         trail, words = (batch.offsets, user, self.surplus, self.due), len(out) - len(BANDS) - 1
         affinities(*trail, self.seen_columns, batch.ad, scene.ad.columns, self.field_of, out)
-        affinities(*trail, self.seen_terms, batch.ad, scene.ad.terms.tfidf, _ONE_FIELD, out[words:])
+        affinities(*trail, self.seen_terms, batch.ad, scene.ad.texts.terms.tfidf, _ONE_FIELD, out[words:])
         factor_scores(batch.spread(user), batch.ad, scene.ad.columns, self.factors, out[words + 1 :])
 
     def counted(self, past: Past) -> Self:
@@ -65,7 +65,7 @@ class Tastes(Group):
             surplus=surplus,
             due=due.astype(np.float32),
             seen_columns=seen_columns,
-            seen_terms=self.seen_terms.stacked(scene.ad.terms.tfidf.take(batch.ad[examples])),
+            seen_terms=self.seen_terms.stacked(scene.ad.texts.terms.tfidf.take(batch.ad[examples])),
             factors=factorise(surplus, due, seen_columns, len(self.field_of), self.factors),
         )
 
@@ -82,12 +82,12 @@ class PastQueries(Group):
     def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
         user = self.trails.users.find(scene.user.keys[batch.user])
         trail = (batch.offsets, user, self.trails.steps, self.trails.expected)
-        affinities(*trail, self.seen_terms, batch.ad, scene.ad.terms.tfidf, _ONE_FIELD, out)
+        affinities(*trail, self.seen_terms, batch.ad, scene.ad.texts.terms.tfidf, _ONE_FIELD, out)
 
     def counted(self, past: Past) -> Self:
         batch, scene, once = past.batch, past.scene, np.ones(past.batch.requests)
         trails, examples = self.trails.extended(
             scene.user.keys[batch.user], scene.query.keys[batch.query], once, once
         )
-        terms = scene.query.terms.tfidf.take(batch.query[examples])
+        terms = scene.query.texts.terms.tfidf.take(batch.query[examples])
         return replace(self, trails=trails, seen_terms=self.seen_terms.stacked(terms))

@@ -31,6 +31,10 @@ class TreeRows(NamedTuple):
     weight: np.ndarray
     start: np.ndarray  # log-odds before the trees
 
+    @staticmethod
+    def joined(parts: list["TreeRows"]) -> "TreeRows":
+        return TreeRows(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+
 
 def grow(rows: TreeRows, rising: list[bool], categories: list[int], stop: TreeRows | int) -> Trees | None:
     """`stop` is a number of trees, or rows on which to choose it. None if no tree helps."""

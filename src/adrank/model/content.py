@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 from msgspec import Struct
 
 from adrank.data.schema import Reading
 from adrank.features.encoding import Catalog, Vocabulary
 from adrank.model.inventory import Inventory
 from adrank.model.predictor import Predictor
-from adrank.retrieval.clicked import Clicked
+from adrank.retrieval.shortlists import Shortlists
 
 
 class Content(Struct):
@@ -20,5 +19,5 @@ class Content(Struct):
     catalogs: dict[str, Catalog]  # of users, pages and sites
     predictor: Predictor
     inventory: Inventory
-    clicked: dict[str, Clicked]  # by query, page and user
-    popular: np.ndarray  # rows of the inventory, from the best for a request that says nothing
+    sources: list[str]  # of retrieval
+    clicked: dict[str, Shortlists]  # by query, page and user

@@ -1,6 +1,7 @@
 """From a request to a decision: candidates, scores, the auction, and the click rates of what is shown."""
 
 import os
+import time
 from decimal import ROUND_CEILING, Decimal
 from functools import cached_property
 
@@ -13,12 +14,14 @@ from adrank.data.ragged import INDEX
 from adrank.data.table import MICROS
 from adrank.features.encoding import BLANK, Encoded, Scene, query_table
 from adrank.metrics.clicks import sigmoid
-from adrank.model.candidates import find_candidates
+from adrank.model.candidates import Finder, ask_of
 from adrank.model.content import Content
 from adrank.model.context import context_table, page_table
 from adrank.model.explaining import Explainer
 from adrank.model.inventory import advertisers_of
 from adrank.model.request import Decision, RankedAd, Request, as_id
+from adrank.text.terms import Document
+from adrank.text.words import Tokeniser
 
 _FIRST = np.zeros(1, INDEX)
 
@@ -36,32 +39,41 @@ class Decider:
     def blanks(self) -> dict[str, Encoded]:
         return {side: self.content.vocabulary.encode(side, BLANK) for side in ("query", "context")}
 
-    def scene_of(self, request: Request) -> tuple[Scene, dict[str, np.ndarray]]:
-        """Also returns the request's row in each side."""
+    def finder(self, request: Request, now: float | None = None) -> Finder:
         content, page = self.content, request.page
         sides, rows = {"ad": content.inventory.catalog.encoded, **self.blanks}, {"query": _FIRST}
         ids = {"user": request.user_id, "site": request.site, "page": page.id if page else None}
         for side, given in ids.items():
             catalog = content.catalogs[side]
             sides[side], rows[side] = catalog.encoded, catalog.rows_of(keys_of([as_id(given)]))
+        corrected = ""
         if query := as_id(request.query):
-            sides["query"] = content.vocabulary.encode("query", query_table([query]))
+            (corrected,) = content.vocabulary.language.corrected([query.casefold()])
+            document = Document.of([[" ".join(corrected.split())]], [1.0], Tokeniser())
+            sides["query"] = content.vocabulary.encode("query", query_table([query]), document)
         if page and (page.url or page.title or page.text or page.html or page.categories):
-            stored = sides["page"].terms.tfidf.offsets[rows["page"][0] :]
+            stored = sides["page"].texts.terms.tfidf.offsets[rows["page"][0] :]
             if stored[0] == stored[1] or page.text or page.html:
                 sides["page"], rows["page"] = content.vocabulary.encode("page", page_table(page)), _FIRST
         if request.context and content.vocabulary.encoders["context"].fields:
             sides["context"] = content.vocabulary.encode(
                 "context", context_table(request.context, content.reading)
             )
-        return Scene(**sides), rows
+        ask = ask_of(
+            content, request, corrected, micros_at_least(request.floor), time.time() if now is None else now
+        )
+        return Finder(content, Scene(**sides), rows, ask)
 
     def decide(self, request: Request, now: float | None = None) -> Decision:
         inventory, predictor = self.content.inventory, self.content.predictor
         decision = Decision(as_id(request.request_id) or os.urandom(16).hex(), self.name, [])
-        floor = micros_at_least(request.floor)
-        scene, asker = self.scene_of(request)
-        candidates = find_candidates(self.content, request, scene, asker, floor)
+        finder = self.finder(request, now)
+        scene, asker, floor, candidates = (
+            finder.scene,
+            finder.asker,
+            finder.ask.floor,
+            finder.candidates(request),
+        )
         ad = candidates.rows
         if request.explain:
             decision.lost = [{"ad_id": ad_id, "reason": reason} for ad_id, reason in candidates.refused]

@@ -6,9 +6,12 @@ import numpy as np
 from msgspec import Struct
 
 from adrank.data.keys import KEY, KeyIndex, mix
-from adrank.data.table import MICROS, NO_MONEY, Table
-from adrank.features.encoding import NOBODY, Catalog, Encoded
+from adrank.data.table import MICROS, Table
+from adrank.features.encoding import Catalog, Encoded
+from adrank.retrieval.eligibility import Rules, keyword_clauses, rules_of
 from adrank.retrieval.lexical import LexicalIndex
+from adrank.retrieval.nearest import VectorIndex
+from adrank.retrieval.shortlists import Shortlists
 
 
 class Inventory(Struct):
@@ -17,20 +20,38 @@ class Inventory(Struct):
     listed: (
         bool  # whether the ads came as a table. Otherwise they are the log's, and others may be candidates
     )
-    bids: np.ndarray | None  # None if no ad has one
-    lexical: LexicalIndex
+    rules: Rules
+    by_words: LexicalIndex
+    by_meaning: VectorIndex
+    by_keyword: Shortlists
+    longest_keyword: int
+    popular: np.ndarray  # rows, from the best for a request that says nothing
 
     @staticmethod
-    def of(ads: Table, encoded: Encoded, listed: bool, words: int) -> "Inventory":
-        """`encoded` has the ads and then NOBODY's rows."""
-        bids = ads.numbers.get("bid")
-        bids = None if bids is None or (bids == NO_MONEY).all() else np.append(bids, [NO_MONEY] * len(NOBODY))
+    def of(ads: Table, encoded: Encoded, listed: bool, words: int, q: np.ndarray) -> "Inventory":
+        """`encoded` has the ads and then NOBODY's rows. `q` is each ad's click rate in an empty request."""
+        clauses, matching, longest = keyword_clauses(ads)
+        rules = rules_of(ads, encoded.categories, clauses)
+        merit = q * rules.bids[: len(ads)] if len(rules.bids) else q
         return Inventory(
-            ads, Catalog(KeyIndex.of(ads.keys), encoded), listed, bids, LexicalIndex.of(encoded.terms, words)
+            ads,
+            Catalog(KeyIndex.of(ads.keys), encoded),
+            listed,
+            rules,
+            LexicalIndex.of(encoded.texts.terms, words),
+            VectorIndex.of(encoded.texts.vectors),
+            Shortlists.of(matching.keys, matching.ad, merit[matching.ad], np.ones(len(matching.ad))),
+            longest,
+            np.argsort(-merit, kind="stable").astype(np.uint32),
         )
 
     def __len__(self) -> int:
         return len(self.ads)
+
+    @property
+    def bids(self) -> np.ndarray | None:
+        """None if no ad has one."""
+        return self.rules.bids if len(self.rules.bids) else None
 
     def shown_fields(self, row: int) -> dict[str, Any]:
         known = row < len(self)

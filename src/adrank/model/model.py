@@ -94,6 +94,22 @@ class Model:
         result = evaluate_log(seen.log, predictor.predict(seen.batch, seen.scene)[0])
         return result | describe_model(predictor, seen.batch, seen.scene, gains=gains)
 
+    def evaluate_judgments(
+        self,
+        judgments: Any,
+        *,
+        relevant_from: float | None = None,
+        columns: Mapping[str, str] | None = None,
+        ignore: Sequence[str] = (),
+        encoding: str | None = None,
+    ) -> dict[str, Any]:
+        """Measures retrieval on a table of `query`, `ad_id` and `grade`."""
+        from adrank.model.judgments import evaluate_judgments
+
+        return evaluate_judgments(
+            self._decider, judgments, reading_of(columns, ignore, encoding), relevant_from
+        )
+
     def what_if(
         self,
         log: Any,

@@ -9,19 +9,20 @@ from adrank.data.batch import Batch
 from adrank.data.ragged import take_runs
 from adrank.features.encoding import Scene
 from adrank.features.features import Columns, Features
-from adrank.features.match import MEASURES, match
+from adrank.features.relevance import match_measures
 from adrank.metrics.clicks import sigmoid
-from adrank.model.scorer import Scorer
+from adrank.model.scorer import Scorer, weighted_sum
 from adrank.runtime.threads import thread_map
 
 SHARD_ROWS = 16_384
-LEAST_RELEVANCE = 0.01
+LEAST_RELEVANCE, RELEVANCE_POWER = 0.01, 2.0
 
 
 class Predictor(Struct):
     features: Features
     scorers: list[Scorer]  # the shared one first
     scorer_of_site: np.ndarray
+    relevance: dict[str, np.ndarray]  # for a query and a page, the weight of each measure of a match
 
     def scorer_for(self, batch: Batch) -> Scorer:
         """For requests of one site."""
@@ -33,15 +34,20 @@ class Predictor(Struct):
         return self.scorer_for(batch).scores(batch, columns) + self.relevance_terms(batch, scene), columns
 
     def relevance_terms(self, batch: Batch, scene: Scene) -> np.ndarray | float:
-        """Where the log had no queries or no pages to learn from, the odds fall in step with relevance."""
+        """Where the log had no queries or no pages to learn from, odds go with the square of relevance."""
         total: np.ndarray | float = 0.0
         for side in ("query", "page"):
-            terms, rows = getattr(scene, side).terms, getattr(batch, side)
-            if side not in self.features.matched_sides and len(terms.impacts) and len(scene.ad.terms.impacts):
-                measures = np.zeros((len(MEASURES), batch.rows), np.float32)
-                match(batch.offsets, rows, terms, batch.ad, scene.ad.terms, measures)
+            terms, rows = getattr(scene, side).texts.terms, getattr(batch, side)
+            if (
+                side not in self.features.matched_sides
+                and len(terms.impacts)
+                and len(scene.ad.texts.terms.impacts)
+            ):
+                relevance = weighted_sum(
+                    self.relevance[side], match_measures(batch.offsets, rows, batch.ad, scene, side)
+                )
                 worded = batch.spread(terms.tfidf.offsets[rows + 1] > terms.tfidf.offsets[rows])
-                total = total + worded * np.log(np.maximum(measures[1], LEAST_RELEVANCE))
+                total = total + worded * RELEVANCE_POWER * np.log(np.maximum(relevance, LEAST_RELEVANCE))
         return total
 
     def predict(self, batch: Batch, scene: Scene) -> tuple[np.ndarray, np.ndarray]:

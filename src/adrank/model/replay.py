@@ -58,7 +58,8 @@ class Policy:
     def _decisions(self, requests: np.ndarray) -> Iterator[list[RankedAd]]:
         """What `rank` answers, with the whole inventory to choose from."""
         log, inventory = self.seen.log, self.content.inventory
-        inventory = replace(inventory, bids=self._changed(inventory.bids, inventory.catalog.encoded.keys))
+        if (bids := self._changed(inventory.bids, inventory.catalog.encoded.keys)) is not None:
+            inventory = replace(inventory, rules=inventory.rules._replace(bids=bids))
         decider, batch, slots = (
             Decider(replace(self.content, inventory=inventory), ""),
             log.batch,

@@ -31,7 +31,7 @@ def write_evaluation(result: dict[str, Any], path: Path) -> None:
 
 
 def write_comparison(result: dict[str, Any], path: Path) -> None:
-    details = result["details"] | {"learning_curves": result["learning_curves"]}
+    details = result["details"] | {"learning_curves": result.get("learning_curves")}
     notes = [
         *comparison_notes(result),
         f"Calibration, the position curve and gains are those of {details['method']}.",

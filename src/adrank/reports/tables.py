@@ -94,7 +94,37 @@ def curves_table(result: dict[str, Any]) -> TextTable:
     return TextTable("Learning curves of logistic regression (Figure 2)", headers, rows)
 
 
+def judgments_table(result: dict[str, Any]) -> TextTable:
+    title = f"{result['queries']:,} queries with an ad of grade {result['relevant_from']:g} or more"
+    cells = [
+        number(result["recall_at_100"]),
+        number(result["ndcg_at_10"]),
+        number(result["empty_share"], ".2%"),
+    ]
+    return TextTable(title, ["recall@100", "NDCG@10", "left empty"], [cells], 0)
+
+
+def cold_start_table(result: dict[str, Any]) -> TextTable:
+    forms = {
+        "rmse": ".5f",
+        "kl_divergence": ".5f",
+        "improvement": "+.2f",
+        "p_value": ".3f",
+        "log_loss_improvement": "+.2f",
+    }
+    rows = [
+        [name, *(number(own[key], form) for key, form in forms.items())]
+        for name, own in result["feature_sets"].items()
+    ]
+    title = f"{result['held_out_ads']:,} ads held out (Dave's Table 1)"
+    return TextTable(
+        title, ["features", "RMSE", "KL divergence", "improvement %", "p", "log loss gain %"], rows
+    )
+
+
 def comparison_tables(result: dict[str, Any]) -> list[TextTable]:
+    if "feature_sets" in result:
+        return [cold_start_table(result)]
     return [
         data_table(result),
         curves_table(result),
@@ -104,7 +134,9 @@ def comparison_tables(result: dict[str, Any]) -> list[TextTable]:
 
 
 def comparison_notes(result: dict[str, Any]) -> list[str]:
-    return [f"{name} is left out. {reason}" for name, reason in result["skipped"].items()] + result["notes"]
+    return [f"{name} is left out. {reason}" for name, reason in result.get("skipped", {}).items()] + result[
+        "notes"
+    ]
 
 
 def what_if_table(result: dict[str, Any]) -> TextTable:

@@ -54,6 +54,15 @@ def ahead(items: Iterator[Item]) -> Iterator[Item]:
             yield item
 
 
+def both(first: Callable[[], Item], second: Callable[[], Result]) -> tuple[Item, Result]:
+    """Two jobs at once. Each may still use the pool."""
+    if worker_count() == 1:
+        return first(), second()
+    with ThreadPoolExecutor(1) as helper:
+        later = helper.submit(second)
+        return first(), later.result()
+
+
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Results in the order of `items`. A call from inside a worker runs there, so nesting cannot deadlock."""
     items = list(items)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from adrank.data.keys import KEY, KeyIndex, slot_of
-from adrank.data.ragged import Sparse
+from adrank.data.ragged import Sparse, sort_start
 from adrank.data.table import Strings
 from adrank.runtime.jit import kernel
 from adrank.text.words import STOP_WORDS, Tokeniser, Words
@@ -21,10 +21,13 @@ class Document(NamedTuple):
 
     words: Words
     weights: np.ndarray  # for each field
+    first_field: Sequence[str]
+    tokeniser: Tokeniser
 
     @staticmethod
     def of(fields: Sequence[Sequence[str]], weights: Sequence[float], tokeniser: Tokeniser) -> "Document":
-        return Document(tokeniser.words([text for field in fields for text in field]), np.array(weights))
+        words = tokeniser.words([text for field in fields for text in field])
+        return Document(words, np.array(weights), fields[0], tokeniser)
 
 
 class Terms(NamedTuple):
@@ -41,8 +44,8 @@ class Lexicon(Struct):
     mean_length: float
 
     @staticmethod
-    def fit(tokeniser: Tokeniser, ads: Document, pages: Document) -> "Lexicon":
-        """Holds every word that the tokeniser has met. Rarity is counted over ads and pages."""
+    def fit(tokeniser: Tokeniser, ads: Document, pages: Document) -> tuple["Lexicon", Sparse]:
+        """Holds every word met so far, with its rarity among ads and pages. Also returns the ads' counts."""
         stop_keys = tokeniser.words([STOP_WORDS]).keys
         spelt = {key: word for word, key in reversed(tokeniser.spelt.items())}
         index = KeyIndex.of(np.fromiter(reversed(spelt), KEY))
@@ -53,7 +56,18 @@ class Lexicon(Struct):
         filled = [int(np.count_nonzero(np.diff(counts.offsets))) for counts in counted]
         idf *= np.log1p((sum(filled) - holding + 0.5) / (holding + 0.5))
         mean_length = max(float(counted[0].values.sum(dtype=float)) / max(filled[0], 1), 1.0)
-        return Lexicon(index, Strings.of(reversed(spelt.values())), idf, mean_length)
+        return Lexicon(index, Strings.of(reversed(spelt.values())), idf, mean_length), counted[0]
+
+    def extended(self, tokeniser: Tokeniser) -> "Lexicon":
+        """With the words met since, which are as rare as can be."""
+        index, numbers = self.index.extended(np.fromiter(tokeniser.spelt.values(), KEY))
+        new = {
+            number: word
+            for word, number in zip(tokeniser.spelt, numbers.tolist(), strict=True)
+            if number >= len(self)
+        }
+        idf = np.append(self.idf, np.full(len(new), self.idf[-1]))
+        return Lexicon(index, self.spellings.stacked(Strings.of(new.values())), idf, self.mean_length)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -62,6 +76,12 @@ class Lexicon(Struct):
         """Each row's `most` heaviest terms."""
         counts = _counts(*document.words, document.weights, self.index.keys, self.index.slots, self.idf)
         return Terms(*_weighed(counts, self.idf, self.mean_length if is_ad else 0.0, most))
+
+
+@kernel
+def outside_column(key: Any) -> Any:
+    """Of a word, or of each of several, that the lexicon lacks."""
+    return (key >> np.uint64(33)) + np.uint64(2**31)
 
 
 @kernel
@@ -86,7 +106,7 @@ def _counts(
             for at in range(offsets[field * rows + row], offsets[field * rows + row + 1]):
                 term = np.int64(slots[slot_of(known, slots, keys[at])])
                 if idf[term] > 0:
-                    term = term if term >= 0 else np.int64(keys[at] >> np.uint64(33)) + 2**31
+                    term = term if term >= 0 else np.int64(outside_column(keys[at]))
                     tagged[count] = term << 8 | field
                     count += 1
         sort_start(tagged, count)
@@ -97,22 +117,6 @@ def _counts(
             out.values[kept - 1] += weights[tagged[at] & 255]
         out.offsets[row + 1] = kept
     return Sparse(out.offsets, out.columns[:kept], out.values[:kept])
-
-
-@kernel
-def sort_start(values: np.ndarray, count: int | np.int64) -> None:
-    """Shell sort of `values[:count]`: quick on short runs, and it compiles in a tenth of `np.sort`'s time."""
-    gap = 1
-    while gap < count // 9:
-        gap = 3 * gap + 1
-    while gap:
-        for at in range(gap, count):
-            value, to = values[at], at
-            while to >= gap and values[to - gap] > value:
-                values[to] = values[to - gap]
-                to -= gap
-            values[to] = value
-        gap //= 3
 
 
 @kernel

@@ -19,6 +19,7 @@ from adrank.model.importance import describe_model
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import say
 from adrank.runtime.threads import one_blas_thread
+from adrank.training.cold_start import compare_cold_start
 from adrank.training.curves import learning_curves
 from adrank.training.fitting import Material
 from adrank.training.folds import fold_cuts
@@ -41,6 +42,7 @@ def compare(
     features: Sequence[str] = (),
     methods: Sequence[str] = (),
     per_site: bool = False,
+    cold_start: bool = False,
     negative_rate: float = 1.0,
     columns: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
@@ -55,6 +57,8 @@ def compare(
         reading_of(columns, ignore, encoding, features),
     )
     with one_blas_thread():
+        if cold_start:
+            return compare_cold_start(prepared)
         return _compare(prepared, [name for name in METHODS if name in wanted], per_site)
 
 

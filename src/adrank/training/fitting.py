@@ -10,6 +10,7 @@ import numpy as np
 from adrank.data.batch import Batch
 from adrank.features.features import choose_features
 from adrank.features.placement import Placement
+from adrank.features.relevance import relevance_weights
 from adrank.learn.boosting import TreeRows
 from adrank.learn.forest import Trees
 from adrank.metrics.clicks import sigmoid
@@ -41,6 +42,7 @@ class Material:
     folds: int
     timed: bool
     has_lists: bool
+    relevance: dict[str, np.ndarray]
 
     @staticmethod
     def of(prepared: Prepared, extended: bool, folds: int) -> "Material":
@@ -52,7 +54,7 @@ class Material:
         placement = Placement.of(batch)
         final = make_examples(history, placement, folds, folds)
         first = final if timed else make_examples(history, placement, folds, folds - VALIDATION_FOLDS)
-        return Material(first, final, folds, timed, prepared.has_lists)
+        return Material(first, final, folds, timed, prepared.has_lists, relevance_weights(prepared.retrieval))
 
     @cached_property
     def training(self) -> Examples:

@@ -1,6 +1,8 @@
 """Reads a user's tables and encodes them, once, for whichever models are then fitted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
@@ -25,10 +27,13 @@ from adrank.features.encoding import (
     document_of,
     query_table,
 )
+from adrank.features.relevance import DEFAULT_SOURCES, SOURCES
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import say
-from adrank.runtime.threads import thread_map
-from adrank.text.terms import Document, Lexicon
+from adrank.runtime.threads import both, thread_map
+from adrank.text.embeddings import Embeddings
+from adrank.text.language import Language
+from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
 
 
@@ -40,6 +45,8 @@ class Sources:
     pages: Source | None = None
     clicks: Source | None = None
     negative_rate: float = 1.0
+    retrieval: Sequence[str] = tuple(DEFAULT_SOURCES)
+    embeddings: str | None = None
 
 
 @dataclass
@@ -56,11 +63,17 @@ class Prepared:
     batch: Batch
     timed: bool
     has_lists: bool
+    retrieval: list[str]
 
 
 def prepare(sources: Sources, reading: Reading) -> Prepared:
     if sources.log is None and sources.ads is None:
         raise InputError("There is nothing to train on. Give a click log, a table of ads, or both.")
+    retrieval = set(sources.retrieval)
+    if not retrieval or retrieval - set(SOURCES) or {"meaning", "topics"} <= retrieval:
+        raise InputError(
+            f"Retrieval is by {sorted(retrieval)}. Choose from words, clicks, and meaning or topics."
+        )
     say("Reading")
     given = {"ad": (sources.ads, ADS), "user": (sources.users, USERS), "page": (sources.pages, PAGES)}
     read = {side: read_entities(*pair, reading) for side, pair in given.items() if pair[0] is not None}
@@ -85,7 +98,7 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
             KeyIndex.of(tables["ad"].keys[:1])  # The first kernel call loads numba's compiler.
 
     # One waits on polars and the other on Python, so they overlap.
-    log, batch = thread_map(lambda job: job(), [read_the_log, read_the_ads])[0], Batch.empty()
+    log, batch = both(read_the_log, read_the_ads)[0], Batch.empty()
     if log:
         checks.named_features_are_there(log.frame, reading.features)
         checks.log_has_clicks_and_skips(log.frame, log.batch.clicks.sum(), log.batch.weight.sum(dtype=float))
@@ -113,7 +126,7 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
     say("Encoding %s ads", f"{len(ads):,}")
     if len(tables["ad"]) > len(ads) + len(NOBODY):
         documents.clear()
-    vocabulary, scene = _encode(tables, batch, tokeniser, documents)
+    vocabulary, scene = _encode(tables, batch, tokeniser, documents, sources)
     kinds = {f"{frame.schema.name}.{name}": kind for frame in frames for name, kind in frame.features.items()}
     return Prepared(
         log,
@@ -128,6 +141,7 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
         batch,
         bool(log and log.timed),
         bool(log and log.has_lists),
+        list(sources.retrieval),
     )
 
 
@@ -144,17 +158,19 @@ def _with_logged_ads(ads: Table, log: Log, listed: bool) -> tuple[Table, np.ndar
 
 
 def _encode(
-    tables: dict[str, Table], batch: Batch, tokeniser: Tokeniser, ready: dict[str, Document]
+    tables: dict[str, Table], batch: Batch, tokeniser: Tokeniser, ready: dict[str, Document], sources: Sources
 ) -> tuple[Vocabulary, Scene]:
     documents = {
-        side: ready.get(side) or document_of(side, tables[side], tokeniser) for side in Scene._fields
+        side: ready.get(side) or document_of(side, tables[side], tokeniser) for side in ("ad", "page")
     }
-    lexicon = Lexicon.fit(tokeniser, documents["ad"], documents["page"])
-    encoders = {
-        side: Encoder.fit(side, tables[side], np.bincount(getattr(batch, side), minlength=len(tables[side])))
-        for side in Scene._fields
-    }
-    encoded = thread_map(
-        lambda side: encoders[side].encode(tables[side], lexicon, documents[side]), Scene._fields
+    vectors: Embeddings | Literal["topics"] | None = "topics" if "topics" in sources.retrieval else None
+    if "meaning" in sources.retrieval and len(documents["ad"].words.keys):
+        vectors = Embeddings.load(sources.embeddings)
+    language, documents["query"] = Language.fit(
+        documents["ad"], documents["page"], tables["query"].ids.tolist(), vectors
     )
-    return Vocabulary(lexicon, encoders), Scene(*encoded)
+    uses = {side: np.bincount(getattr(batch, side), minlength=len(tables[side])) for side in Scene._fields}
+    vocabulary = Vocabulary(language, {side: Encoder.fit(side, tables[side], uses[side]) for side in uses})
+    return vocabulary, Scene(
+        *thread_map(lambda side: vocabulary.encode(side, tables[side], documents.get(side)), uses)
+    )

@@ -62,5 +62,4 @@ def grow_trees(examples: Examples, parts: list[TreeRows], stop: TreeRows | int) 
     say("Growing trees")
     kinds = list(examples.features.kinds.values())
     categories = [at for at, kind in enumerate(kinds) if kind == "category"]
-    rows = TreeRows(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
-    return grow(rows, [kind == "rate" for kind in kinds] + [False], categories, stop)
+    return grow(TreeRows.joined(parts), [kind == "rate" for kind in kinds] + [False], categories, stop)

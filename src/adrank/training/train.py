@@ -8,20 +8,22 @@ import numpy as np
 from adrank.data.batch import Batch
 from adrank.data.files import Source
 from adrank.data.inspection import describe
+from adrank.data.keys import KeyIndex
 from adrank.data.ragged import INDEX
 from adrank.data.schema import reading_of
 from adrank.features.encoding import NOBODY
 from adrank.features.features import choose_features
+from adrank.features.relevance import DEFAULT_SOURCES, relevance_weights
 from adrank.metrics.clicks import logit, measure, sigmoid
 from adrank.model.content import Content
 from adrank.model.inventory import Inventory
 from adrank.model.model import Model
 from adrank.model.predictor import Predictor
 from adrank.model.scorer import Scorer
-from adrank.retrieval.clicked import Clicked
+from adrank.retrieval.shortlists import Shortlists, clicked_ads
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import say
-from adrank.runtime.threads import one_blas_thread, worker_count
+from adrank.runtime.threads import both, one_blas_thread, worker_count
 from adrank.text.words import STEMMER_VERSION
 from adrank.training.fitting import Material, fit_method
 from adrank.training.folds import FOLDS
@@ -46,6 +48,8 @@ def train(
     loss: str | None = None,
     C: float | None = None,
     prior_ctr: float = DEFAULT_PRIOR_CTR,
+    retrieval: Sequence[str] = tuple(DEFAULT_SOURCES),
+    embeddings: str | None = None,
     columns: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
     encoding: str | None = None,
@@ -57,7 +61,16 @@ def train(
     if not 0 < prior_ctr < 1:
         raise InputError(f"The prior click rate is {prior_ctr}. Give a rate between 0 and 1.")
     prepared = prepare(
-        Sources(log, ads, users, pages, clicks, negative_rate),
+        Sources(
+            log,
+            ads,
+            users,
+            pages,
+            clicks,
+            negative_rate,
+            [retrieval] if isinstance(retrieval, str) else retrieval,
+            embeddings,
+        ),
         reading_of(columns, ignore, encoding, features),
     )
     with one_blas_thread():
@@ -84,7 +97,8 @@ def fit_predictor(
 ) -> tuple[Predictor, dict[str, Any]]:
     """With `site_names`, each site that has enough clicks gets a scorer of its own."""
     features, shared = material.for_refit.features, fit_method(material, method, C)
-    predictor = Predictor(features, [shared.scorer], np.zeros(len(features.exposure.site_counts), np.int64))
+    sites = len(features.exposure.site_counts)
+    predictor = Predictor(features, [shared.scorer], np.zeros(sites, np.int64), material.relevance)
     validation, ctr, by_site = material.validation.batch(), shared.validation_ctr, {}
     if site_names:
         batch = material.for_refit.batch()
@@ -110,7 +124,9 @@ def _relevance_only(prepared: Prepared, prior_ctr: float) -> Predictor:
     )
     level, flat = np.full(len(NOBODY), logit(prior_ctr)), np.zeros(2)
     scorer = Scorer(np.zeros(0), np.zeros(0, np.float32), 1.0, level, 0 * level, flat, flat)
-    return Predictor(features, [scorer], np.zeros(len(NOBODY), np.int64))
+    return Predictor(
+        features, [scorer], np.zeros(len(NOBODY), np.int64), relevance_weights(prepared.retrieval)
+    )
 
 
 def _data_summary(prepared: Prepared, predictor: Predictor) -> dict[str, Any]:
@@ -133,34 +149,25 @@ def _data_summary(prepared: Prepared, predictor: Predictor) -> dict[str, Any]:
 def assemble(prepared: Prepared, predictor: Predictor, summary: dict[str, Any]) -> Model:
     say("Indexing the ads")
     batch, scene, count = prepared.batch, prepared.scene, len(prepared.ads)
-    inventory = Inventory.of(
-        prepared.ads,
-        scene.ad.head(count + len(NOBODY)),
-        prepared.ads_are_listed,
-        len(prepared.vocabulary.lexicon),
-    )
-    ad = inventory.catalog.index.find(scene.ad.keys)[batch.ad]
-    clicked = {
-        side: Clicked.of(batch.spread(getattr(scene, side).keys[getattr(batch, side)]), ad, batch.clicks)
-        for side in ("query", "page", "user")
-    }
     # Each ad alone in a request that says nothing.
     blanks = {side: np.full(count, len(catalog.index), INDEX) for side, catalog in prepared.catalogs.items()}
     alone = Batch.of(np.arange(count + 1, dtype=INDEX), ad=np.arange(count, dtype=INDEX), **blanks)
-    q = sigmoid(predictor.predict(alone, scene)[1])
-    popular = np.argsort(-q if inventory.bids is None else -q * inventory.bids[:count], kind="stable").astype(
-        INDEX
-    )
-    return Model(
-        Content(
-            summary,
-            STEMMER_VERSION,
-            prepared.reading,
-            prepared.vocabulary,
-            prepared.catalogs,
-            predictor,
-            inventory,
-            clicked,
-            popular,
+    q, words = sigmoid(predictor.predict(alone, scene)[1]), len(prepared.vocabulary.language.lexicon)
+
+    def index_ads() -> Inventory:
+        return Inventory.of(
+            prepared.ads, scene.ad.head(count + len(NOBODY)), prepared.ads_are_listed, words, q
         )
-    )
+
+    def index_clicks() -> dict[str, Shortlists]:
+        ad, clicks = KeyIndex.of(prepared.ads.keys).find(scene.ad.keys)[batch.ad], batch.clicks
+        sides = ("query", "page", "user") if "clicks" in prepared.retrieval and batch.rows else ()
+        askers = {side: batch.spread(getattr(scene, side).keys[getattr(batch, side)]) for side in sides}
+        return {
+            side: clicked_ads(keys, ad, clicks, batch.weight, side == "query")
+            for side, keys in askers.items()
+        }
+
+    inventory, clicked = both(index_ads, index_clicks)
+    learned = (prepared.reading, prepared.vocabulary, prepared.catalogs, predictor)
+    return Model(Content(summary, STEMMER_VERSION, *learned, inventory, prepared.retrieval, clicked))

@@ -1,0 +1,75 @@
+"""Ads whose vectors are near a request's. Past a few thousand ads, only the nearest clusters are scanned."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from adrank.data.ragged import INDEX, group_by
+from adrank.retrieval.eligibility import ELIGIBLE, Ask, Rules, refusal
+from adrank.retrieval.top import best_first, entry, new_top, replace_worst
+from adrank.runtime.jit import kernel
+from adrank.runtime.threads import thread_map
+from adrank.text.embeddings import UNIT, dot
+
+SCANNED, LEAST_CLUSTERS_SCANNED = 2_000, 4
+SAMPLE_A_CLUSTER, CHUNK = 24, 8_192
+
+
+class VectorIndex(NamedTuple):
+    centres: np.ndarray  # int8 (clusters, dimensions)
+    offsets: np.ndarray
+    members: np.ndarray  # uint32
+
+    @staticmethod
+    def of(vectors: np.ndarray) -> "VectorIndex":
+        ads = np.flatnonzero(vectors.any(axis=1)).astype(INDEX)
+        if len(ads) <= 2 * SCANNED:
+            return VectorIndex(np.zeros((1, vectors.shape[1]), np.int8), np.array([0, len(ads)], INDEX), ads)
+        from scipy.cluster.vq import kmeans2
+
+        count, rng = int(1.5 * np.sqrt(len(ads))), np.random.default_rng(0)
+        sample = vectors[rng.choice(ads, SAMPLE_A_CLUSTER * count)].astype(np.float32)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "One of the clusters is empty")
+            centres = kmeans2(sample, sample[:count], 6, minit="matrix")[0]
+        centres *= UNIT / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1)
+        chunks = np.array_split(ads, len(ads) // CHUNK + 1)
+        nearest = thread_map(
+            lambda chunk: (vectors[chunk].astype(np.float32) @ centres.T).argmax(axis=1), chunks
+        )
+        offsets, order = group_by(np.concatenate(nearest).astype(INDEX), count)
+        return VectorIndex(np.rint(centres).astype(np.int8), offsets, ads[order])
+
+
+@kernel
+def search_vectors(
+    index: VectorIndex,
+    vectors: np.ndarray,
+    asked: np.ndarray,
+    cosine: float,
+    rules: Rules,
+    ask: Ask,
+    count: int,
+) -> np.ndarray:
+    """The nearest eligible ads to `asked[0]` that reach `cosine`."""
+    order = np.empty(len(index.centres), np.int64)
+    for cluster in range(len(order)):
+        order[cluster] = -np.int64(dot(asked, 0, index.centres, cluster)) << 32 | cluster
+    heap, scanned, refused = new_top(count, int(cosine * UNIT**2)), 0, 0
+    for turn in range(len(order)):
+        # Ineligible ads that came near are made up for by looking further.
+        if turn >= LEAST_CLUSTERS_SCANNED and scanned >= SCANNED and (not refused or heap[0] & 2**32 - 1):
+            break
+        nearest, refused = order.argmin(), 0
+        start, stop, order[nearest] = index.offsets[nearest], index.offsets[nearest + 1], 2**62
+        for at in range(start, stop):
+            ad = np.int64(index.members[at])
+            new = entry(dot(asked, 0, vectors, ad), ad)
+            if new > heap[0]:
+                if refusal(rules, ask, ad) == ELIGIBLE:
+                    replace_worst(heap, len(heap), new)
+                else:
+                    refused += 1
+        scanned += stop - start
+    return best_first(heap)

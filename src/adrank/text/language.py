@@ -1,0 +1,115 @@
+"""What a model knows of words: their rarity, their spelling and their meaning."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from adrank.data.keys import KEY
+from adrank.data.ragged import INDEX, Sparse
+from adrank.data.table import Strings
+from adrank.runtime.jit import kernel
+from adrank.text.embeddings import Embeddings, summed_vectors
+from adrank.text.spelling import Speller
+from adrank.text.terms import Document, Lexicon, Terms, outside_column
+from adrank.text.topics import topic_vectors
+from adrank.text.words import Tokeniser
+
+PAGE_TERMS = 48
+# Edit distances work on one machine word.
+MOST_SYMBOLS = 64
+
+
+class Wording(NamedTuple):
+    """The start of each query or title, as words in order and as bytes in lower case."""
+
+    word_offsets: np.ndarray
+    words: np.ndarray  # uint32
+    byte_offsets: np.ndarray
+    bytes: np.ndarray  # uint8
+
+
+class Texts(Struct):
+    terms: Terms
+    vectors: np.ndarray  # int8 (rows, dimensions)
+    wording: Wording
+
+    def head(self, rows: int) -> "Texts":
+        tfidf, (word_offsets, words, byte_offsets, utf8) = self.terms.tfidf.head(rows), self.wording
+        wording = Wording(
+            word_offsets[: rows + 1],
+            words[: word_offsets[rows]],
+            byte_offsets[: rows + 1],
+            utf8[: byte_offsets[rows]],
+        )
+        return Texts(Terms(tfidf, self.terms.impacts[: len(tfidf.values)]), self.vectors[:rows], wording)
+
+    @staticmethod
+    def none(rows: int) -> "Texts":
+        empty = Sparse.empty(rows)
+        wording = Wording(empty.offsets, empty.columns, empty.offsets, np.empty(0, np.uint8))
+        return Texts(Terms(empty, empty.values), np.empty((rows, 0), np.int8), wording)
+
+
+class Language(Struct):
+    lexicon: Lexicon
+    speller: Speller
+    vectors: np.ndarray  # int8, for each word of the lexicon
+    embeddings: Embeddings | None  # for other words
+
+    @staticmethod
+    def fit(
+        ads: Document, pages: Document, queries: list[str], source: Embeddings | Literal["topics"] | None
+    ) -> tuple["Language", Document]:
+        """Also returns the queries' words, after spelling correction."""
+        tokeniser = ads.tokeniser
+        lexicon, counts = Lexicon.fit(tokeniser, ads, pages)
+        in_ads = np.bincount(counts.columns, minlength=len(lexicon) + 1).astype(np.int32)
+        in_ads[lexicon.idf == 0] = len(counts.columns) > 0
+        embeddings = source if isinstance(source, Embeddings) and len(counts.columns) else None
+        language = Language(
+            lexicon, Speller.of(tokeniser.spelt, lexicon.index, in_ads), np.empty(0), embeddings
+        )
+        document = Document.of([language.corrected(queries)], [1.0], tokeniser)
+        language.lexicon = lexicon = lexicon.extended(tokeniser)
+        if embeddings:
+            language.vectors = embeddings.of_words(lexicon.spellings.tolist())
+        elif source == "topics" and len(counts.columns):
+            language.vectors = topic_vectors(counts, len(lexicon))
+        else:
+            language.vectors = np.empty((len(lexicon), 0), np.int8)
+        return language, document
+
+    def corrected(self, queries: list[str]) -> list[str]:
+        known: dict[str, str] = {}
+        is_word = self.embeddings.is_word if self.embeddings else lambda _: False
+        return (
+            [self.speller.corrected(query, is_word, known) for query in queries]
+            if len(self.speller.words)
+            else queries
+        )
+
+    def read(self, side: str, document: Document) -> Texts:
+        terms = self.lexicon.terms(document, side == "ad", PAGE_TERMS if side == "page" else 2**31)
+        further, vectors = terms.tfidf.columns[:0], self.vectors[:0]
+        if self.embeddings and terms.tfidf.columns.max(initial=0) >= len(self.lexicon):
+            further, vectors = self._further_vectors(self.embeddings, document.tokeniser)
+        first = Strings.of([text[:MOST_SYMBOLS].lower() for text in document.first_field])
+        wording = Wording(*_first_words(*document.words, len(first)), first.offsets, first.utf8)
+        return Texts(terms, summed_vectors(terms.tfidf, self.vectors, further, vectors), wording)
+
+    def _further_vectors(self, embeddings: Embeddings, tokeniser: Tokeniser) -> tuple[np.ndarray, np.ndarray]:
+        keys, words = np.fromiter(tokeniser.spelt.values(), KEY), list(tokeniser.spelt)
+        outside = np.flatnonzero(self.lexicon.index.find(keys) < 0)
+        columns, firsts = np.unique(outside_column(keys[outside]).astype(INDEX), return_index=True)
+        return columns, embeddings.of_words([words[at] for at in outside[firsts]])
+
+
+@kernel
+def _first_words(offsets: np.ndarray, keys: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    own, words = np.zeros(rows + 1, INDEX), np.empty(offsets[rows], INDEX)
+    for row in range(rows):
+        own[row + 1] = own[row] + min(offsets[row + 1] - offsets[row], MOST_SYMBOLS)
+        for at in range(own[row + 1] - own[row]):
+            words[own[row] + at] = keys[offsets[row] + at]
+    return own, words[: own[rows]]
