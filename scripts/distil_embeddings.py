@@ -30,10 +30,9 @@ def vocabulary(teacher, word_list):
     tokens = sorted((token for token in known if re.fullmatch("(##)?[a-z0-9]+", token)), key=known.get)
     further = {}
     for word in sorted(word_list.read_text("utf-8").split(), key=len):
-        if re.fullmatch("[a-z]{3,}", word) and word not in known:
+        if re.fullmatch("[a-z]{3,}", word):
             further.setdefault(stem(word), word)
-    stems = set(map(stem, tokens))
-    return tokens + sorted(word for root, word in further.items() if root not in stems)
+    return tokens + sorted(word for word in further.values() if word not in known)
 
 
 def embed(teacher, tokens):

@@ -12,7 +12,7 @@ import numpy as np
 from adrank.data.keys import slot_of
 from adrank.data.ragged import owners_of
 from adrank.data.table import NO_MONEY
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 
 OUTBID, NO_BID, UNDER_FLOOR, SAME_ADVERTISER = 0, -1, -2, -3
 LOSSES = {
@@ -74,7 +74,7 @@ def _award(
             else:
                 entered[slot], place = row, place + 1
                 if len(bid) and 1 < place <= slots[auction] + 1:
-                    to_match = np.int64(np.rint(bid[row] * q[row] / q[above]))
+                    to_match = signed(np.rint(bid[row] * q[row] / q[above]))
                     price[above], next_row[above] = min(bid[above], max(floor, to_match)), row
                 if place <= slots[auction]:
                     position[row], price[row], above = place, floor if len(bid) else NO_MONEY, row

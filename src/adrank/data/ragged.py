@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adrank.runtime.errors import InputError
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 
 # Unsigned, so that kernels index without a check for negative values.
 INDEX = np.uint32
@@ -49,9 +49,9 @@ def take_runs(offsets: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.nda
 def _count_from(starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     sources = np.empty(offsets[-1], np.int64)
     for run in range(len(starts)):
-        shift = np.int64(starts[run]) - np.int64(offsets[run])
+        shift = signed(starts[run]) - signed(offsets[run])
         for at in range(offsets[run], offsets[run + 1]):
-            sources[at] = np.int64(at) + shift
+            sources[at] = signed(at) + shift
     return sources
 
 
@@ -72,7 +72,7 @@ def group_by(owners: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel
-def sort_start(values: np.ndarray, count: int | np.int64) -> None:
+def sort_start(values: np.ndarray, count: int) -> None:
     """Shell sort of `values[:count]`: quick on short runs, and it compiles in a tenth of `np.sort`'s time."""
     gap = 1
     while gap < count // 9:

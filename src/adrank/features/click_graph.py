@@ -61,7 +61,9 @@ class ClickGraph(Group):
         ends = padded(self.ends, len(pairs))
         ends[pair, 0], ends[pair, 1] = query[hits], ad[hits]
         edges = Edges(
-            *ends.T, padded(self.pair_clicks, len(pairs)) + np.bincount(pair, clicks[hits], len(pairs))
+            ends[:, 0],
+            ends[:, 1],
+            padded(self.pair_clicks, len(pairs)) + np.bincount(pair, clicks[hits], len(pairs)),
         )
         query_counts, ad_counts = (
             padded(old, size)

@@ -6,7 +6,7 @@ from adrank.data.batch import Batch
 from adrank.data.ragged import Sparse
 from adrank.features.encoding import Scene, Vocabulary
 from adrank.features.group import Block, Group
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 
 
 class CommonCategories(Group):
@@ -39,8 +39,8 @@ class Crosses(Group):
 @kernel
 def _in_common(rows: np.ndarray, left: Sparse, ad: np.ndarray, right: Sparse, out: np.ndarray) -> None:
     for row in range(len(ad)):
-        mine, stop = np.int64(left.offsets[rows[row]]), np.int64(left.offsets[rows[row] + 1])
-        theirs, end = np.int64(right.offsets[ad[row]]), np.int64(right.offsets[ad[row] + 1])
+        mine, stop = signed(left.offsets[rows[row]]), signed(left.offsets[rows[row] + 1])
+        theirs, end = signed(right.offsets[ad[row]]), signed(right.offsets[ad[row] + 1])
         pairs, common = (stop - mine) * (end - theirs), 0
         while mine < stop and theirs < end:
             one, other = left.columns[mine], right.columns[theirs]

@@ -5,7 +5,7 @@ import numpy as np
 from adrank.data.batch import Batch
 from adrank.features.encoding import Scene
 from adrank.features.group import Group
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 from adrank.text.language import MOST_SYMBOLS, Wording
 
 UNITS = ("words", "word pairs", "characters", "character pairs")
@@ -54,22 +54,22 @@ def _compare(
     """
     one = np.uint64(1)
     for request in range(len(query)):
-        start = np.int64(asked_offsets[query[request]])
-        length = min(np.int64(asked_offsets[query[request] + 1]) - start, MOST_SYMBOLS) - gram
+        start = signed(asked_offsets[query[request]])
+        length = min(signed(asked_offsets[query[request] + 1]) - start, MOST_SYMBOLS) - gram
         if length <= 0:
             continue
         for at in range(length):
             places[_hashed(asked[start + at], asked[start + at + gram])] |= one << np.uint64(at)
         last = np.uint64(length - 1)
         for row in range(offsets[request], offsets[request + 1]):
-            first, stop = np.int64(title_offsets[ad[row]]), np.int64(title_offsets[ad[row] + 1]) - gram
+            first, stop = signed(title_offsets[ad[row]]), signed(title_offsets[ad[row] + 1]) - gram
             found, up, down, distance, best = np.uint64(0), ~np.uint64(0), np.uint64(0), length, length
             for at in range(np.uint64(first), np.uint64(max(first, stop))):
                 equal = places[_hashed(titles[at], titles[at + np.uint64(gram)])]
                 found |= equal
                 across, vertical = (((equal & up) + up) ^ up) | equal, equal | down
                 rises, falls = down | ~(across | up), up & across
-                distance += np.int64(rises >> last & one) - np.int64(falls >> last & one)
+                distance += signed(rises >> last & one) - signed(falls >> last & one)
                 best = min(best, distance)
                 up, down = falls << one | ~(vertical | rises << one), rises << one & vertical
             shared = 0

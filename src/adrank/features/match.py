@@ -6,7 +6,7 @@ from adrank.data.batch import Batch
 from adrank.data.ragged import Sparse
 from adrank.features.encoding import Scene, Vocabulary
 from adrank.features.group import Block, Group
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 from adrank.text.embeddings import UNIT, dot
 from adrank.text.terms import Terms
 
@@ -17,6 +17,7 @@ MEASURES = [
     "words covered",
     "all words covered",
     "any word shared",
+    "ad covered",
     "meaning",
 ]
 
@@ -68,9 +69,9 @@ def match(
     shared = Sparse(np.zeros(len(ad) + 1, np.uint32), np.empty(most, np.uint32), np.empty(most, np.float32))
     kept = 0
     for request in range(len(asker)):
-        start, stop = np.int64(left_offsets[asker[request]]), np.int64(left_offsets[asker[request] + 1])
+        start, stop = signed(left_offsets[asker[request]]), signed(left_offsets[asker[request] + 1])
         for row in range(offsets[request], offsets[request + 1]):
-            mine, theirs, end = start, np.int64(right_offsets[ad[row]]), np.int64(right_offsets[ad[row] + 1])
+            mine, theirs, end = start, signed(right_offsets[ad[row]]), signed(right_offsets[ad[row] + 1])
             cosine = bm25 = covered = of_ad = 0.0
             first = kept
             while mine < stop and theirs < end:
@@ -86,8 +87,8 @@ def match(
                 theirs += other <= one
             shared.offsets[row + 1] = kept
             if stop > start:
-                out[6, row] = (
-                    max(dot(asked_vectors, np.int64(asker[request]), offered_vectors, np.int64(ad[row])), 0)
+                out[7, row] = (
+                    max(dot(asked_vectors, signed(asker[request]), offered_vectors, signed(ad[row])), 0)
                     / UNIT**2
                 )
             if kept > first:

@@ -8,14 +8,15 @@ from adrank.features.match import MEASURES, match
 SOURCES = ("words", "meaning", "topics", "clicks")
 DEFAULT_SOURCES = ["words", "meaning", "clicks"]
 _WEIGHTS = {
-    "query": {"BM25": 0.45, "weight covered": 0.15, "cosine": 0.05, "words covered": 0.1, "meaning": 0.25},
+    "query": {"BM25": 0.3, "weight covered": 0.1, "cosine": 0.1, "words covered": 0.3, "meaning": 0.2},
     "page": {"cosine": 0.45, "ad covered": 0.2, "meaning": 0.35},
 }
 # An ad passes with this much relevance, and this share of the best ad's.
-LEAST = {"query": 0.2, "page": 0.15}
+LEAST = {"query": 0.3, "page": 0.3}
 LEAST_SHARE_OF_BEST = 0.4
-# Vectors alone bring in an ad from this cosine.
-LEAST_COSINE = 0.5
+# Vectors alone bring in an ad that has this cosine, and nearly the best.
+LEAST_COSINE, COSINE_BEHIND_BEST = 0.55, 0.12
+USUAL_QUERY_WORDS = 2
 
 
 def relevance_weights(sources: list[str]) -> dict[str, np.ndarray]:
@@ -26,6 +27,19 @@ def relevance_weights(sources: list[str]) -> dict[str, np.ndarray]:
         side: np.array([own.get(name, 0) * used[name] for name in MEASURES]) for side, own in _WEIGHTS.items()
     }
     return {side: own / (own.sum() or 1) for side, own in weights.items()}
+
+
+def passing(measures: np.ndarray, relevance: np.ndarray, least: float) -> np.ndarray:
+    """The relevance gate, for the ads that one request found."""
+    cosine = measures[-1]
+    by_meaning = cosine >= max(LEAST_COSINE, cosine.max(initial=0) - COSINE_BEHIND_BEST)
+    return by_meaning | (relevance >= max(least, LEAST_SHARE_OF_BEST * relevance.max(initial=0)))
+
+
+def least_relevance(side: str, words: int, missing_weight: float) -> float:
+    """Less is asked of a long query, and of a text without a vector, which cannot earn that weight."""
+    length = max(words / USUAL_QUERY_WORDS, 1) if side == "query" else 1
+    return LEAST[side] * (1 - missing_weight) ** 2 / length**0.4
 
 
 def match_measures(

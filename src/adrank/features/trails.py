@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from adrank.data.keys import KeyIndex
 from adrank.data.ragged import INDEX, Sparse, group_by, offsets_of, owners_of
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 
 KEPT_CLICKS, KEPT_SKIPS = 64, 128
 
@@ -44,7 +44,7 @@ def _latest(offsets: np.ndarray, order: np.ndarray, clicks: np.ndarray) -> tuple
     lengths, kept, free = np.zeros(len(offsets) - 1, np.int64), np.empty_like(order), len(order)
     for user in range(len(lengths) - 1, -1, -1):
         clicked = skipped = 0
-        for at in range(np.int64(offsets[user + 1]) - 1, np.int64(offsets[user]) - 1, -1):
+        for at in range(signed(offsets[user + 1]) - 1, signed(offsets[user]) - 1, -1):
             is_click = clicks[order[at]] > 0
             clicked, skipped = clicked + is_click, skipped + (not is_click)
             if clicked <= KEPT_CLICKS if is_click else skipped <= KEPT_SKIPS:

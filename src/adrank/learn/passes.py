@@ -5,15 +5,14 @@ import numpy as np
 from adrank.data.ragged import Sparse
 from adrank.learn.design import Shard
 from adrank.learn.losses import Curvature, Loss, bend, slopes
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 
 # Requests at a time: few enough that their features are still in the cache on the way back.
 BLOCK = 128
-Row = int | np.int64
 
 
 @kernel
-def gather(matrix: Sparse, weights: np.ndarray, first: Row, last: Row, out: np.ndarray) -> None:
+def gather(matrix: Sparse, weights: np.ndarray, first: int, last: int, out: np.ndarray) -> None:
     """out[first:last] = matrix[first:last] @ weights"""
     offsets, columns, values = matrix
     for row in range(np.uint32(first), np.uint32(last)):
@@ -24,7 +23,7 @@ def gather(matrix: Sparse, weights: np.ndarray, first: Row, last: Row, out: np.n
 
 
 @kernel
-def scatter(matrix: Sparse, coefficients: np.ndarray, first: Row, last: Row, out: np.ndarray) -> None:
+def scatter(matrix: Sparse, coefficients: np.ndarray, first: int, last: int, out: np.ndarray) -> None:
     """out += coefficients[first:last] @ matrix[first:last]"""
     offsets, columns, values = matrix
     for row in range(np.uint32(first), np.uint32(last)):
@@ -39,7 +38,7 @@ def forward(
     shard: Shard, weights: np.ndarray, item_scores: np.ndarray, first: int, last: int, out: np.ndarray
 ) -> None:
     """`out` gets the scores of the rows of requests first..last."""
-    start, stop = np.int64(shard.offsets[first]), np.int64(shard.offsets[last])
+    start, stop = signed(shard.offsets[first]), signed(shard.offsets[last])
     gather(shard.by_row, weights, start, stop, out)
     scores, item = out[start:stop], shard.item[start:stop]
     for row in range(len(scores)):
@@ -62,7 +61,7 @@ def backward(
     shard: Shard, coefficients: np.ndarray, first: int, last: int, out: np.ndarray, by_item: np.ndarray
 ) -> None:
     """The transpose of `forward`. The items' part stays as one coefficient an item."""
-    start, stop = np.int64(shard.offsets[first]), np.int64(shard.offsets[last])
+    start, stop = signed(shard.offsets[first]), signed(shard.offsets[last])
     scatter(shard.by_row, coefficients, start, stop, out)
     own, item = coefficients[start:stop], shard.item[start:stop]
     for row in range(len(own) if len(by_item) > 1 else 0):

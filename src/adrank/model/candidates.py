@@ -1,7 +1,7 @@
 """Which ads a request considers: the given ones, those found for its text, or those for its user and site."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from adrank.data.keys import KEY, keys_of
 from adrank.data.ragged import INDEX
 from adrank.data.schema import plain_name
 from adrank.features.encoding import Scene, category_columns
-from adrank.features.relevance import LEAST, LEAST_COSINE, LEAST_SHARE_OF_BEST, match_measures
+from adrank.features.relevance import LEAST_COSINE, least_relevance, match_measures, passing
 from adrank.model.content import Content
 from adrank.model.context import values_of
 from adrank.model.inventory import advertisers_of
@@ -45,7 +45,11 @@ def ask_of(content: Content, request: Request, corrected: str, floor: int, now: 
         )
     if len(inventory.rules.keys):
         facts = {plain_name(name): value for name, value in (request.context or {}).items()}
-        own = {"site": request.site, "user_id": request.user_id, "page_id": request.page and request.page.id}
+        own: dict[str, Any] = {
+            "site": request.site,
+            "user_id": request.user_id,
+            "page_id": request.page and request.page.id,
+        }
         for name, value in (
             facts | {name: value for name, value in own.items() if value is not None}
         ).items():
@@ -116,8 +120,8 @@ class Finder:
             found.append(
                 search_vectors(inventory.by_meaning, *vectors, LEAST_COSINE, inventory.rules, ask, count)
             )
-        clicked, proven = self._clicked(side)
-        proven = [clicked[proven | (not len(inventory.by_words.ads))]]
+        clicked, vouched = self._clicked(side)
+        proven = [clicked[vouched | (not len(inventory.by_words.ads))]]
         for span in inventory.by_keyword.lists(ask.keys) if inventory.longest_keyword else ():
             proven.append(
                 first_eligible(inventory.rules, ask, inventory.by_keyword.ads.columns[span], BY_KEYWORD)
@@ -125,16 +129,10 @@ class Finder:
         rows = _distinct([*found, clicked, *proven])
         measures = match_measures(np.array([0, len(rows)], INDEX), self.asker[side], rows, self.scene, side)
         weights = self.content.predictor.relevance[side]
-        relevance, meaningful = weighted_sum(weights, measures), np.count_nonzero(texts.vectors[row]) > 0
-        least = max(
-            LEAST[side] * (1 if meaningful else 1 - weights[-1]),
-            LEAST_SHARE_OF_BEST * relevance.max(initial=0),
-        )
-        passes = np.zeros(len(rows), bool)
-        passes[np.argsort(-relevance, kind="stable")[:count]] = True
-        passes &= (relevance >= least) | (
-            measures[-1] >= max(LEAST_COSINE, measures[-1].max(initial=0) - 0.1)
-        )
+        relevance, has_vector = weighted_sum(weights, measures), np.count_nonzero(texts.vectors[row])
+        least = least_relevance(side, int(offsets[row + 1] - offsets[row]), 0 if has_vector else weights[-1])
+        passes = passing(measures, relevance, least)
+        passes[np.argsort(-relevance, kind="stable")[count:]] = False
         passes[rows.searchsorted(np.concatenate(proven))] = True
         return rows[passes], relevance[passes]
 

@@ -8,7 +8,7 @@ from adrank.data.ragged import Sparse, lengths_of
 from adrank.features.features import Columns
 from adrank.features.lists import list_columns
 from adrank.learn.forest import Trees
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 
 
 class ListStage(Struct):
@@ -84,7 +84,7 @@ def _add_block(
     out: np.ndarray,
 ) -> None:
     for owner in range(len(offsets) - 1 if per_request else len(out)):
-        source, total = np.int64(chosen[owner]) if len(chosen) else owner, 0.0
+        source, total = signed(chosen[owner]) if len(chosen) else owner, 0.0
         for at in range(starts[source], starts[source + 1]):
             # Words that training never met lie beyond the weights.
             if columns[at] < len(weights):

@@ -10,7 +10,7 @@ from adrank.data.schema import is_active
 from adrank.data.table import NO_MONEY, Labels, Table
 from adrank.retrieval import keywords
 from adrank.runtime.errors import InputError
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 
 ELIGIBLE, NOT_ACTIVE, NOT_STARTED, ENDED, NO_BID, UNDER_FLOOR, CATEGORY, KEYWORDS, TARGETING, NEGATIVE = (
     range(10)
@@ -154,7 +154,7 @@ def refusal(rules: Rules, ask: Ask, ad: int) -> int:
 def refusals(rules: Rules, ask: Ask, ads: np.ndarray) -> np.ndarray:
     reasons = np.empty(len(ads), np.int64)
     for at in range(len(ads)):
-        reasons[at] = refusal(rules, ask, np.int64(ads[at]))
+        reasons[at] = refusal(rules, ask, signed(ads[at]))
     return reasons
 
 
@@ -164,7 +164,7 @@ def first_eligible(rules: Rules, ask: Ask, ads: np.ndarray, count: int) -> np.nd
     for ad in ads:
         if kept == count:
             break
-        if refusal(rules, ask, np.int64(ad)) == ELIGIBLE:
+        if refusal(rules, ask, signed(ad)) == ELIGIBLE:
             found[kept] = ad
             kept += 1
     return found[:kept]

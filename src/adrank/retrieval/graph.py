@@ -11,7 +11,7 @@ import numpy as np
 
 from adrank.data.ragged import INDEX, Sparse, group_by
 from adrank.retrieval.top import best_first, entry, new_top, replace_worst
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 
 EDGES_FOLLOWED, NEIGHBOURS = 32, 10
 
@@ -68,7 +68,7 @@ def most_similar(by_left: Sparse, by_right: Sparse) -> Sparse:
         if count:
             heap = new_top(NEIGHBOURS, 1)
             for other in touched[:count]:
-                new = entry(np.int64(similarity[other] * 2**24), other)
+                new = entry(signed(similarity[other] * 2**24), other)
                 if new > heap[0]:
                     replace_worst(heap, NEIGHBOURS, new)
             for other in best_first(heap):

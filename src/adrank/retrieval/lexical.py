@@ -7,7 +7,7 @@ import numpy as np
 from adrank.data.ragged import sort_start
 from adrank.retrieval.eligibility import ELIGIBLE, Ask, Rules, refusal
 from adrank.retrieval.top import best_first, entry, new_top, replace_worst
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 from adrank.text.terms import Terms
 
 IMPACT_SCALE, WEIGHT_SCALE = 65_535, 16_383
@@ -43,7 +43,7 @@ def search_words(
     weights = np.empty(len(words), np.int64)
     for at, word in enumerate(words):
         if word < len(index.bounds):
-            weights[at] = np.int64(shares[at] * WEIGHT_SCALE) + 1
+            weights[at] = signed(shares[at] * WEIGHT_SCALE) + 1
             order[known] = weights[at] * index.bounds[word, 0] << 20 | at
             reached = max(reached, weights[at] * index.bounds[word, 1])
             known += 1
@@ -77,7 +77,7 @@ def _max_score(
         base = 2**32
         for word in range(weak, len(lists)):
             if lists[word, 1] < lists[word, 2]:
-                base = min(base, np.int64(ads[lists[word, 1]]))
+                base = min(base, signed(ads[lists[word, 1]]))
         if base == 2**32:
             return best_first(heap)
         count = np.uint64(0)
@@ -101,7 +101,7 @@ def _max_score(
                 break
             start = lists[word, 1] = _first_from(ads, lists[word, 1], lists[word, 2], base)
             stop = _first_from(ads, start, min(lists[word, 2], start + WINDOW), base + WINDOW)
-            if stop - start < 16 * np.int64(count):
+            if stop - start < 16 * signed(count):
                 for at in range(np.uint64(start), np.uint64(stop)):
                     slot = np.uint64(ads[at] - base)
                     scores[slot] += weight * impacts[at] * (scores[slot] > 0)

@@ -8,7 +8,7 @@ import numpy as np
 from adrank.data.ragged import INDEX, group_by
 from adrank.retrieval.eligibility import ELIGIBLE, Ask, Rules, refusal
 from adrank.retrieval.top import best_first, entry, new_top, replace_worst
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 from adrank.runtime.threads import thread_map
 from adrank.text.embeddings import UNIT, dot
 
@@ -55,7 +55,7 @@ def search_vectors(
     """The nearest eligible ads to `asked[0]` that reach `cosine`."""
     order = np.empty(len(index.centres), np.int64)
     for cluster in range(len(order)):
-        order[cluster] = -np.int64(dot(asked, 0, index.centres, cluster)) << 32 | cluster
+        order[cluster] = -dot(asked, 0, index.centres, cluster) << 32 | cluster
     heap, scanned, refused = new_top(count, int(cosine * UNIT**2)), 0, 0
     for turn in range(len(order)):
         # Ineligible ads that came near are made up for by looking further.
@@ -64,7 +64,7 @@ def search_vectors(
         nearest, refused = order.argmin(), 0
         start, stop, order[nearest] = index.offsets[nearest], index.offsets[nearest + 1], 2**62
         for at in range(start, stop):
-            ad = np.int64(index.members[at])
+            ad = signed(index.members[at])
             new = entry(dot(asked, 0, vectors, ad), ad)
             if new > heap[0]:
                 if refusal(rules, ask, ad) == ELIGIBLE:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 
 _ADS = 2**32 - 1
 
@@ -16,7 +16,7 @@ def new_top(count: int, least: int) -> np.ndarray:
 @kernel
 def entry(score: int, ad: int) -> int:
     """It belongs in the heap if it is above the heap's first element."""
-    return np.int64(score) << 32 | _ADS - np.int64(ad)  # type: ignore[return-value]
+    return signed(score) << 32 | _ADS - signed(ad)
 
 
 @kernel

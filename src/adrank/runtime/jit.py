@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 
 from adrank.runtime.progress import say
@@ -17,6 +18,10 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz"},
 }
+
+
+# In a kernel, signed and unsigned integers mix to a float, so indices are converted first.
+signed = cast(Callable[[Any], int], np.int64)
 
 
 def kernel(function: Function) -> Function:

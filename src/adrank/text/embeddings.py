@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from adrank.data.ragged import Sparse, offsets_of, place_in
 from adrank.runtime.errors import InputError
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 
 SHIPPED = Path(__file__).with_name("minilm")
 # Vectors have this length, so that bytes hold them.
 UNIT = 127
-# A word in more pieces than this is a name, a code or nonsense, and its pieces say nothing about it.
-MOST_PIECES = 2
+# A word whose first piece is less of it than this is a name, a code or nonsense, and gets no vector.
+FIRST_PIECE = 0.6
 
 
 class Embeddings(Struct, dict=True):
@@ -57,7 +57,9 @@ class Embeddings(Struct, dict=True):
         return tokenizer
 
     def pieces(self, word: str) -> list[int]:
-        return self.tokenizer.encode(word, add_special_tokens=False).ids
+        encoded = self.tokenizer.encode(word, add_special_tokens=False)
+        ids = encoded.ids
+        return ids if len(ids) < 2 or encoded.offsets[0][1] >= max(FIRST_PIECE * len(word), 4) else []
 
     def is_word(self, word: str) -> bool:
         """Whether it is one token, but for a plural's ending."""
@@ -67,7 +69,7 @@ class Embeddings(Struct, dict=True):
         )
 
     def of_words(self, words: list[str]) -> np.ndarray:
-        pieces = [ids if len(ids) <= MOST_PIECES else [] for ids in map(self.pieces, words)]
+        pieces = list(map(self.pieces, words))
         columns = np.array([token for ids in pieces for token in ids], np.uint32)
         words_by_tokens = Sparse(
             offsets_of(list(map(len, pieces))), columns, np.ones(len(columns), np.float32)
@@ -85,7 +87,7 @@ def summed_vectors(
     for row in range(len(out)):
         total[:] = 0
         for at in range(rows.offsets[row], rows.offsets[row + 1]):
-            column, value = np.int64(rows.columns[at]), rows.values[at]
+            column, value = signed(rows.columns[at]), rows.values[at]
             source = vectors
             if column >= len(vectors):
                 source, column = further_vectors, place_in(further, rows.columns[at])
@@ -100,9 +102,9 @@ def summed_vectors(
 
 
 @kernel
-def dot(left: np.ndarray, one: int, right: np.ndarray, other: int) -> np.int32:
+def dot(left: np.ndarray, one: int, right: np.ndarray, other: int) -> int:
     """Of two rows. Divided by UNIT² it is their cosine."""
     total = np.int32(0)
     for dimension in range(np.uint64(left.shape[1])):
         total = np.int32(total + np.int32(left[one, dimension]) * np.int32(right[other, dimension]))
-    return total
+    return signed(total)

@@ -81,7 +81,7 @@ class Language(Struct):
         return language, document
 
     def corrected(self, queries: list[str]) -> list[str]:
-        known: dict[str, str] = {}
+        known: dict[str, tuple[str, int]] = {}
         is_word = self.embeddings.is_word if self.embeddings else lambda _: False
         return (
             [self.speller.corrected(query, is_word, known) for query in queries]

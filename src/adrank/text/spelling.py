@@ -1,19 +1,21 @@
 """Corrects a query to the words of the ads themselves."""
 
+import math
 import re
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from msgspec import Struct
 
 from adrank.data.keys import KEY, KeyIndex, key_of, keys_of
 from adrank.data.table import Strings
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 from adrank.text.words import spellings, stem
 
 SHORTEST, TWO_EDITS_FROM, LONGEST, SHORTEST_PART = 4, 6, 30, 3
-MOST_CORRECTIONS = 16
+MOST_WORDS = 32
+IN_ADS, OTHER_WORD, CORRECTED, NONSENSE = range(4)
+COMMONNESS = 0.08
 _LETTERS = re.compile(rf"[^\W\d_]{{{SHORTEST},}}")
 
 
@@ -44,44 +46,49 @@ class Speller(Struct):
             starts,
         )
 
-    def corrected(self, text: str, is_word: Callable[[str], bool], known: dict[str, str]) -> str:
+    def corrected(self, text: str, is_word: Callable[[str], bool], known: dict[str, tuple[str, int]]) -> str:
         """Leaves a word that an ad has or that `is_word` knows. `known` keeps answers for the next text."""
-        return _LETTERS.sub(partial(self._replacement, is_word, known, len(known) + MOST_CORRECTIONS), text)
+        words = list(dict.fromkeys(_LETTERS.findall(text)))[:MOST_WORDS]
+        for word in words:
+            if word not in known:
+                known[word] = self._judged(word, is_word)
+        verdicts = {known[word][1] for word in words}
+        # Among nonsense, a near miss is chance.
+        if CORRECTED not in verdicts or (NONSENSE in verdicts and IN_ADS not in verdicts):
+            return text
+        return _LETTERS.sub(lambda found: known[found[0]][0] if found[0] in words else found[0], text)
 
-    def _replacement(
-        self, is_word: Callable[[str], bool], known: dict[str, str], most: int, found: re.Match[str]
-    ) -> str:
-        written = found[0]
-        if written not in known:
-            word, *more = spellings(written) or [""]
-            if more or not SHORTEST <= len(word) <= LONGEST or len(known) >= most:
-                return written
-            if self.stem_counts[self.stems.find(np.array([key_of(stem(word))], KEY))[0]]:
-                return written
-            known[written] = self._best(word, is_word(word))
-        return known[written]
+    def _judged(self, written: str, is_word: Callable[[str], bool]) -> tuple[str, int]:
+        word, *more = spellings(written) or [""]
+        if more or not SHORTEST <= len(word) <= LONGEST:
+            return written, OTHER_WORD
+        if self.stem_counts[self.stems.find(np.array([key_of(stem(word))], KEY))[0]]:
+            return written, IN_ADS
+        best = self._best(word, is_real := is_word(word))
+        return (best, CORRECTED) if best != word else (written, OTHER_WORD if is_real else NONSENSE)
 
     def _best(self, word: str, is_real: bool) -> str:
-        """The commonest word one edit away; or else two words that were run together; or else two edits."""
-        from rapidfuzz.distance import OSA
+        """The cheapest of a few edits and of parting it in two. Common words are cheaper."""
+        from rapidfuzz.distance import OSA, Indel
 
         edits = 1 + (len(word) >= TWO_EDITS_FROM)
         span = self.starts[len(word) - edits], self.starts[len(word) + edits + 1]
-        options = []
+        options = [(edits + 0.2 + 0.3 * (len(word) > SHORTEST), word)]
         for at in [] if is_real else _alike(self.letters, *span, _letters(word), edits).tolist():
             other = self.words[at]
             if (distance := OSA.distance(word, other, score_cutoff=edits)) <= edits:
-                # People seldom get the first letter wrong.
-                options.append((distance + 0.6 * (other[0] != word[0]), -self.counts[at], other))
-        cuts = range(SHORTEST_PART, len(word) - SHORTEST_PART + 1)
-        if cuts:
+                # People drop and swap letters more than they invent them, and seldom miss the first.
+                slip = Indel.distance(word, other) == len(other) - len(word) or sorted(word) == sorted(other)
+                cost = distance * (0.65 if slip else 1) + 0.6 * (other[0] != word[0])
+                options.append((cost - COMMONNESS * math.log(self.counts[at]), other))
+        shortest = SHORTEST_PART + is_real
+        if cuts := range(shortest, len(word) - shortest + 1):
             parts = keys_of(stem(part) for cut in cuts for part in (word[:cut], word[cut:]))
             rarer = self.stem_counts[self.stems.find(parts)].reshape(-1, 2).min(axis=1)
-            cut = cuts[rarer.argmax()]
-            if rarer.max() and (not is_real or min(cut, len(word) - cut) > SHORTEST_PART):
-                options.append((1.3, 0, f"{word[:cut]} {word[cut:]}"))
-        cost, _, best = min(options, default=(0, 0, word))
-        return best if cost <= edits + 0.3 or len(word) > SHORTEST + 3 * (edits - 1) else word
+            if rarer.max():
+                cut = cuts[rarer.argmax()]
+                options.append((1.5 - COMMONNESS * math.log(rarer.max()), f"{word[:cut]} {word[cut:]}"))
+        return min(options)[1]
 
 
 def _letters(word: str) -> int:
@@ -93,7 +100,7 @@ def _alike(letters: np.ndarray, start: int, stop: int, own: int, edits: int) -> 
     """Words that lack at most `edits` of a word's letters, and have at most as many others."""
     found, count = np.empty(stop - start, np.int64), 0
     for at in range(start, stop):
-        lacking, added = own & ~np.int64(letters[at]), np.int64(letters[at]) & ~own
+        lacking, added = own & ~signed(letters[at]), signed(letters[at]) & ~own
         for _ in range(edits):
             lacking, added = lacking & (lacking - 1), added & (added - 1)
         found[count] = at

@@ -10,7 +10,7 @@ from msgspec import Struct
 from adrank.data.keys import KEY, KeyIndex, slot_of
 from adrank.data.ragged import Sparse, sort_start
 from adrank.data.table import Strings
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, signed
 from adrank.text.words import STOP_WORDS, Tokeniser, Words
 
 K1, B = 1.2, 0.75
@@ -104,9 +104,9 @@ def _counts(
         count = 0
         for field in range(len(weights)):
             for at in range(offsets[field * rows + row], offsets[field * rows + row + 1]):
-                term = np.int64(slots[slot_of(known, slots, keys[at])])
+                term = signed(slots[slot_of(known, slots, keys[at])])
                 if idf[term] > 0:
-                    term = term if term >= 0 else np.int64(outside_column(keys[at]))
+                    term = term if term >= 0 else signed(outside_column(keys[at]))
                     tagged[count] = term << 8 | field
                     count += 1
         sort_start(tagged, count)
@@ -126,7 +126,7 @@ def _weighed(counts: Sparse, idf: np.ndarray, mean_length: float, most: int) -> 
     ranked, outside = np.empty(len(values), np.int64), len(idf) - 1
     kept = 0
     for row in range(len(offsets) - 1):
-        start, stop = np.int64(counts.offsets[row]), np.int64(counts.offsets[row + 1])
+        start, stop = signed(counts.offsets[row]), signed(counts.offsets[row + 1])
         length = squares = total = 0.0
         for at in range(start, stop):
             count = counts.values[at]
@@ -135,12 +135,12 @@ def _weighed(counts: Sparse, idf: np.ndarray, mean_length: float, most: int) -> 
         lightest = 0
         if stop - start > most:
             for at in range(start, stop):
-                ranked[at - start] = np.int64(weights[at] * 1e6) * (counts.columns[at] < outside)
+                ranked[at - start] = signed(weights[at] * 1e6) * (counts.columns[at] < outside)
             sort_start(ranked, stop - start)
             lightest = max(ranked[stop - start - most], 1)
         full = kept + most
         for at in range(start, stop):
-            if kept < full and np.int64(weights[at] * 1e6) * (counts.columns[at] < outside) >= lightest:
+            if kept < full and signed(weights[at] * 1e6) * (counts.columns[at] < outside) >= lightest:
                 count, term = counts.values[at], counts.columns[at]
                 columns[kept], values[kept] = term, weights[at] / math.sqrt(squares)
                 if mean_length:

@@ -14,7 +14,7 @@ from adrank.data.keys import KEY, mix
 from adrank.data.log import is_timed
 from adrank.data.ragged import offsets_of, run_sums
 from adrank.features.click_graph import SIM_A, SIM_Q, ClickGraph
-from adrank.features.features import Features, choose_features
+from adrank.features.features import AnyGroup, Features, choose_features
 from adrank.features.lexical import LexicalMatch
 from adrank.features.match import Match
 from adrank.features.statistics import ClickStatistics
@@ -47,7 +47,7 @@ def compare_cold_start(prepared: Prepared) -> dict[str, Any]:
         )
     mean = float(np.clip(history.clicks.sum() / history.weight.sum(), 1e-9, 1 - 1e-9))
     everything = choose_features(prepared.vocabulary, batch, scene, extended=True, timed=False)
-    papers = [
+    papers: list[AnyGroup] = [
         group
         for group in everything.groups
         if isinstance(group, Match | LexicalMatch | ClickGraph | ClickStatistics)
@@ -67,14 +67,14 @@ def compare_cold_start(prepared: Prepared) -> dict[str, Any]:
     predictions = {"Baseline": np.full(test.rows, mean), "Smoothed parent": parent}
     for title, chosen in _feature_sets(names).items() if len(parts) > 2 else ():
         say("Growing trees on %s", title)
-        columns = [names.index(name) for name in chosen]
+        used = [names.index(name) for name in chosen]
         training, stopping = (
-            TreeRows.joined([part._replace(columns=part.columns[columns]) for part in own])
+            TreeRows.joined([part._replace(columns=part.columns[used]) for part in own])
             for own in (parts[2:], parts[:2])
         )
         trees = grow(training, [empty.kinds[name] == "rate" for name in chosen], [], stopping)
         predictions[title] = sigmoid(
-            logit(mean) + (trees.predict(asked[columns]) if trees else np.zeros(test.rows))
+            logit(mean) + (trees.predict(asked[used]) if trees else np.zeros(test.rows))
         )
     say("Fitting auto")
     rest = replace(prepared, batch=history, timed=prepared.timed and is_timed(history.time), has_lists=False)
