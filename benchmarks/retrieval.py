@@ -48,11 +48,7 @@ def quality(ads, judgments):
         result = adrank.train(ads=ads, retrieval=sources.split()).evaluate_judgments(
             judgments, relevant_from=RELEVANT_FROM
         )
-        print(
-            "{}: recall {recall_at_100:.4f}, NDCG {ndcg_at_10:.4f}, empty {empty_share:.2%}".format(
-                sources, **result
-            )
-        )
+        print("{}: {recall_at_100:.4f}, {ndcg_at_10:.4f}, {empty_share:.2%} empty".format(sources, **result))
 
     # In a small inventory, an ad drawn at random has little competition, so only the gate keeps it out.
     few, rng = ads.sample(100, seed=0), np.random.default_rng(0)
@@ -60,9 +56,8 @@ def quality(ads, judgments):
     queries = relevant.filter(pl.col("ad_id").list.set_intersection(few["ad_id"].to_list()).list.len() == 0)[
         "query"
     ]
-    print(
-        f"unrelated ads let in: {np.mean([len(small.rank(query, slots=100).ads) for query in queries]) / 100:.2%}"
-    )
+    let_in = np.mean([len(small.rank(query, slots=100).ads) for query in queries]) / 100
+    print(f"unrelated ads let in: {let_in:.2%}")
     letters = list("abcdefghijklmnopqrstuvwxyz")
     nonsense = [
         " ".join("".join(rng.choice(letters, rng.integers(5, 10))) for _ in range(rng.integers(1, 4)))

@@ -82,6 +82,13 @@ class Batch(Struct):
     def take(self, requests: np.ndarray) -> "Batch":
         return self.select(requests, *take_runs(self.offsets, requests))
 
+    def rows_where(self, wanted: np.ndarray) -> "Batch":
+        """Requests that lose all their rows go too."""
+        if wanted.all():
+            return self
+        lengths = run_sums(self.offsets, wanted).astype(int)
+        return self.select(np.flatnonzero(lengths), offsets_of(lengths[lengths > 0]), np.flatnonzero(wanted))
+
     def thinned(self, rows: int) -> "Batch":
         """Evenly spaced requests, with about `rows` rows at most."""
         return self.take(np.arange(0, self.requests, -(-self.rows // rows)))

@@ -71,6 +71,14 @@ class Features(Struct, dict=True):
             dense, sparse = dense + len(group.columns), sparse + group.width
         return spans
 
+    def is_ad_id(self) -> np.ndarray:
+        """For each sparse column."""
+        found = np.zeros(self.width, bool)
+        for group, _, span in self.layout:
+            if isinstance(group, Fields) and group.side == "ad":
+                found[span.stop - group.ids : span.stop] = True
+        return found
+
     def columns(self, batch: Batch, scene: Scene, spare: int = 0) -> Columns:
         """`spare` rows of zeros follow the dense columns."""
         dense, blocks = np.zeros((len(self.kinds) + spare, batch.rows), np.float32), []

@@ -6,7 +6,7 @@ import numpy as np
 
 from adrank.data.batch import Batch
 from adrank.features.encoding import Encoder, Scene, Vocabulary
-from adrank.features.fields import NumberField
+from adrank.features.fields import ID, NumberField
 from adrank.features.group import Block, Group, Kind
 
 _PER: dict[str, Literal["row", "request", "ad"]] = {"ad": "ad", "context": "row"}
@@ -15,6 +15,7 @@ _PER: dict[str, Literal["row", "request", "ad"]] = {"ad": "ad", "context": "row"
 class Fields(Group):
     side: str
     raw: list[int]  # the fields that trees see
+    ids: int  # how many of the last sparse columns are ids
 
     @staticmethod
     def of(encoder: Encoder, for_trees: bool) -> "Fields":
@@ -22,13 +23,14 @@ class Fields(Group):
         raw = []
         for number, field in enumerate(encoder.fields if for_trees else []):
             # Ids are left to the click statistics: trees would learn them by heart.
-            is_id = encoder.side == "ad" and (field.name == "id" or field.name.endswith("_id"))
+            is_id = encoder.side == "ad" and (field.name == ID or field.name.endswith("_id"))
             if isinstance(field, NumberField) or not is_id:
                 columns[f"{encoder.side} {field.name}"] = (
                     "raw" if isinstance(field, NumberField) else "category"
                 )
                 raw.append(number)
-        return Fields(encoder.side, raw, title=encoder.side, columns=columns, width=encoder.width)
+        ids = sum(field.width for field in encoder.fields if field.name == ID)
+        return Fields(encoder.side, raw, ids, title=encoder.side, columns=columns, width=encoder.width)
 
     def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block:
         rows, encoded = getattr(batch, self.side), getattr(scene, self.side)

@@ -12,7 +12,6 @@ import numpy as np
 from adrank.data.batch import Batch
 from adrank.data.keys import KEY, mix
 from adrank.data.log import is_timed
-from adrank.data.ragged import offsets_of, run_sums
 from adrank.features.click_graph import SIM_A, SIM_Q, ClickGraph
 from adrank.features.features import AnyGroup, Features, choose_features
 from adrank.features.lexical import LexicalMatch
@@ -40,7 +39,7 @@ def compare_cold_start(prepared: Prepared) -> dict[str, Any]:
     batch, scene = prepared.batch, prepared.scene
     hashed = scene.ad.keys >> KEY(32)
     held_out, fold = hashed % KEY(4) == 0, hashed // KEY(4) % KEY(FOLDS)
-    history, test = (_rows_where(batch, wanted[batch.ad]) for wanted in (~held_out, held_out))
+    history, test = (batch.rows_where(wanted[batch.ad]) for wanted in (~held_out, held_out))
     if not (history.clicks.any() and test.clicks.any()):
         raise InputError(
             "The log has too few ads with clicks to hold out a quarter of them. Give a larger one."
@@ -56,10 +55,10 @@ def compare_cold_start(prepared: Prepared) -> dict[str, Any]:
     say("Building features without each ad's own clicks")
     for number in range(FOLDS):
         own = (fold == number)[history.ad]
-        rows = _rows_where(history, own)
+        rows = history.rows_where(own)
         if rows.rows:
             rows = rows.thinned(MOST_ROWS // FOLDS)
-            columns = empty.counted(_rows_where(history, ~own), scene).columns(rows, scene).dense
+            columns = empty.counted(history.rows_where(~own), scene).columns(rows, scene).dense
             parts.append(TreeRows(columns, rows.label, rows.weight, np.full(rows.rows, logit(mean))))
     asked, names = empty.counted(history, scene).columns(test, scene).dense, list(empty.kinds)
     # For an ad without history, its own rate is its smoothed parent's.
@@ -82,11 +81,6 @@ def compare_cold_start(prepared: Prepared) -> dict[str, Any]:
     predictions["auto"] = predictor.predict(test, scene)[0]
     details = {"method": "auto", **calibration_tables(test, predictions["auto"], prepared.site_names)}
     return _measured(prepared, test, predictions) | {"details": details}
-
-
-def _rows_where(batch: Batch, wanted: np.ndarray) -> Batch:
-    lengths = run_sums(batch.offsets, wanted).astype(int)
-    return batch.select(np.flatnonzero(lengths), offsets_of(lengths[lengths > 0]), np.flatnonzero(wanted))
 
 
 def _feature_sets(names: list[str]) -> dict[str, list[str]]:

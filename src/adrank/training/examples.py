@@ -71,22 +71,24 @@ def make_examples(history: History, placement: Placement, folds: int, counted: i
         # Two shards at least, for two threads.
         cuts = period.batch.shard_cuts(min(SHARD_ROWS, max(period.batch.rows // 2 + 1, SHARD_ROWS // 8)))
         pieces += thread_map(partial(_piece, period, history.scene, placement), pairwise(cuts))
-    features, ads = history.features, len(history.scene.ad.keys)
-    shown = np.zeros(ads, bool)
+    features, ads = history.features, history.scene.ad
+    shown = np.zeros(2 * len(ads.keys), bool)
     for piece in pieces:
-        shown[piece.batch.ad] = True
-    item_of, blocks = (
-        (np.cumsum(shown) - 1).astype(INDEX),
-        features.columns(pieces[0].batch.slice(0, 1), history.scene).blocks,
+        shown[piece.shard.item] = True
+    item_of = (np.cumsum(shown) - 1).astype(INDEX)
+    blocks = features.columns(pieces[0].batch.slice(0, 1), history.scene).blocks
+    known, hidden = (
+        Sparse.side_by_side(
+            [(block.matrix.take(rows), span.start) for block, span in blocks if block.per == "ad"], len(rows)
+        )
+        for rows in map(np.flatnonzero, shown.reshape(2, -1))
     )
-    parts = [
-        (block.matrix.take(np.flatnonzero(shown)), span.start) for block, span in blocks if block.per == "ad"
-    ]
-    items = Sparse.side_by_side(parts, int(shown.sum()))
+    items = known.stacked(hidden.renumbered(np.where(features.is_ad_id(), -1, np.arange(features.width))))
 
     occurs = np.zeros(features.width, bool)
     for matrix in (
-        items,
+        known,
+        hidden,
         *(part for piece in pieces for part in (piece.shard.by_row, piece.shard.by_request)),
     ):
         occurs[matrix.columns] = True
@@ -125,5 +127,7 @@ def _piece(period: Period, scene: Scene, placement: Placement, span: tuple[int, 
 
     linear = dense[: placement.width + features.linear_count]
     by_row, by_request = joined("row", batch.rows), joined("request", batch.requests)
-    shard = Shard(batch.offsets, linear, by_row, by_request, batch.ad, batch.label, batch.weight)
+    # A hidden ad is an item of its own, which lacks the ad's id.
+    item = batch.ad + INDEX(len(period.hidden)) * period.hidden[batch.ad]
+    shard = Shard(batch.offsets, linear, by_row, by_request, item, batch.label, batch.weight)
     return Piece(period.fold, batch, dense[placement.width :], shard)

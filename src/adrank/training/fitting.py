@@ -49,7 +49,11 @@ class Material:
         say("Building features")
         batch, scene, timed = prepared.batch, prepared.scene, prepared.timed
         history = History(
-            choose_features(prepared.vocabulary, batch, scene, extended, timed), batch, scene, timed
+            choose_features(prepared.vocabulary, batch, scene, extended, timed),
+            batch,
+            scene,
+            timed,
+            hiding=extended,
         )
         placement = Placement.of(batch)
         final = make_examples(history, placement, folds, folds)
