@@ -98,6 +98,7 @@ def shop():
         ("couch", [0]),
         ("runing shose", [1]),
         ("nailgun", [2]),
+        ("cord less", [2]),
         ("red trail running shoes", [1]),
         ("where can i buy a really good garden hose in boston", [3]),
         ("house", []),

@@ -6,7 +6,8 @@ import numpy as np
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
-from adrank.runtime.jit import kernel
+from adrank.runtime.jit import kernel, leaf
+from adrank.runtime.prefetch import prefetch
 
 KEY = np.uint64
 # The key of a blank value. It is never counted and never found.
@@ -21,7 +22,7 @@ def keys_of(texts: Iterable[str | None]) -> np.ndarray:
     return np.fromiter(map(key_of, texts), KEY)
 
 
-@kernel
+@leaf
 def mix_two(left: np.uint64, right: np.uint64) -> np.uint64:
     """The key of a pair, blank if either side is."""
     key = (left * np.uint64(0x9E3779B97F4A7C15) + right) * np.uint64(0xBF58476D1CE4E5B9)
@@ -64,7 +65,7 @@ class KeyIndex(Struct):
         return _find(self.keys, self.slots, keys)
 
 
-@kernel
+@leaf
 def slot_of(known: np.ndarray, slots: np.ndarray, key: np.uint64) -> np.uint64:
     """Where `key` is, or where it would go."""
     mask = np.uint64(len(slots) - 1)
@@ -96,6 +97,8 @@ def _extend(
             slots = np.full(2 * len(slots), -1, np.int32)
             for number in range(count):
                 slots[slot_of(known, slots, known[number])] = number
+        prefetch(slots, keys[min(at + 16, len(keys) - 1)] & np.uint64(len(slots) - 1))
+        prefetch(known, slots[keys[min(at + 8, len(keys) - 1)] & np.uint64(len(slots) - 1)])
         slot = slot_of(known, slots, keys[at])
         if slots[slot] < 0 and keys[at]:
             slots[slot], known[count] = count, keys[at]

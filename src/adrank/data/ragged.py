@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adrank.runtime.errors import InputError
-from adrank.runtime.jit import kernel, signed
+from adrank.runtime.jit import kernel, leaf, signed
 
 # Unsigned, so that kernels index without a check for negative values.
 INDEX = np.uint32
@@ -87,7 +87,7 @@ def sort_start(values: np.ndarray, count: int) -> None:
         gap //= 3
 
 
-@kernel
+@leaf
 def place_in(ordered: np.ndarray, value: int) -> int:
     """Where a sorted array has `value`, or -1."""
     low, high = 0, len(ordered)

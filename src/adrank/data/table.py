@@ -30,7 +30,7 @@ class Strings(Struct):
         return len(self.offsets) - 1
 
     def __getitem__(self, at: int) -> str:
-        return self.utf8[self.offsets[at] : self.offsets[at + 1]].tobytes().decode()
+        return str(self.utf8.data[self.offsets.item(at) : self.offsets.item(at + 1)], "utf-8")
 
     def tolist(self) -> list[str]:
         utf8 = self.utf8.tobytes()
@@ -66,8 +66,8 @@ class Labels(Struct):
         return [self.names[code] for code in self.codes[self.offsets[at] : self.offsets[at + 1]]]
 
     def first(self, at: int) -> str | None:
-        start = self.offsets[at]
-        return self.names[self.codes[start]] if start < self.offsets[at + 1] else None
+        start = self.offsets.item(at)
+        return self.names[self.codes.item(start)] if start < self.offsets.item(at + 1) else None
 
     def tolist(self) -> list[list[str]]:
         names = self.names.tolist()

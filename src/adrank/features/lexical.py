@@ -1,16 +1,20 @@
 """A query against an ad's title: Dave's lexical match, on words, characters and the bigrams of each."""
 
+from typing import Any
+
 import numpy as np
 
 from adrank.data.batch import Batch
 from adrank.features.encoding import Scene
 from adrank.features.group import Group
-from adrank.runtime.jit import kernel, signed
+from adrank.runtime.jit import kernel, leaf, signed
+from adrank.runtime.prefetch import prefetch
 from adrank.text.language import MOST_SYMBOLS, Wording
 
 UNITS = ("words", "word pairs", "characters", "character pairs")
 MEASURES = ("overlap", "cosine", "edit similarity")
 _BITS = 12
+_ZERO, _ONE, _TOP, _LOW = map(np.uint64, (0, 1, MOST_SYMBOLS - 1, 2**_BITS - 1))
 
 
 class LexicalMatch(Group):
@@ -28,14 +32,11 @@ def _fill(
     offsets: np.ndarray, query: np.ndarray, asked: Wording, ad: np.ndarray, titles: Wording, out: np.ndarray
 ) -> None:
     places = np.zeros(2**_BITS, np.uint64)
-    for gram in range(2):
-        _compare(offsets, query, asked[0], asked[1], ad, titles[0], titles[1], gram, places, out[3 * gram :])
-        _compare(
-            offsets, query, asked[2], asked[3], ad, titles[2], titles[3], gram, places, out[3 * gram + 6 :]
-        )
+    _compare(offsets, query, asked[0], asked[1], ad, titles[0], titles[1], places, out)
+    _compare(offsets, query, asked[2], asked[3], ad, titles[2], titles[3], places, out[2 * len(MEASURES) :])
 
 
-@kernel
+@leaf
 def _compare(
     offsets: np.ndarray,
     query: np.ndarray,
@@ -44,45 +45,64 @@ def _compare(
     ad: np.ndarray,
     title_offsets: np.ndarray,
     titles: np.ndarray,
-    gram: int,
     places: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`places` holds, for a hashed symbol, a bit for each place that it has in the query.
-
-    Edit similarity is 1 less the edits a symbol that turn the query into a part of the title (Myers).
-    """
-    one = np.uint64(1)
+    """`places` holds, for each symbol's low bits, a bit for each place that it has in the query."""
     for request in range(len(query)):
         start = signed(asked_offsets[query[request]])
-        length = min(signed(asked_offsets[query[request] + 1]) - start, MOST_SYMBOLS) - gram
-        if length <= 0:
-            continue
+        length = min(signed(asked_offsets[query[request] + 1]) - start, MOST_SYMBOLS)
+        # The query fills the top of a machine word, and the places below it match anything.
+        below = (_ONE << np.uint64(MOST_SYMBOLS - length)) - _ONE
         for at in range(length):
-            places[_hashed(asked[start + at], asked[start + at + gram])] |= one << np.uint64(at)
-        last = np.uint64(length - 1)
-        for row in range(offsets[request], offsets[request + 1]):
-            first, stop = signed(title_offsets[ad[row]]), signed(title_offsets[ad[row] + 1]) - gram
-            found, up, down, distance, best = np.uint64(0), ~np.uint64(0), np.uint64(0), length, length
-            for at in range(np.uint64(first), np.uint64(max(first, stop))):
-                equal = places[_hashed(titles[at], titles[at + np.uint64(gram)])]
-                found |= equal
-                across, vertical = (((equal & up) + up) ^ up) | equal, equal | down
-                rises, falls = down | ~(across | up), up & across
-                distance += signed(rises >> last & one) - signed(falls >> last & one)
-                best = min(best, distance)
-                up, down = falls << one | ~(vertical | rises << one), rises << one & vertical
-            shared = 0
-            while found:
-                found, shared = found & (found - one), shared + 1
-            out[0, row], out[2, row] = shared / length, 1 - best / length
-            out[1, row] = shared / np.sqrt(length * max(stop - first, shared, 1))
+            places[asked[start + at] & _LOW] |= _ONE << np.uint64(MOST_SYMBOLS - length + at)
+        rows = range(offsets[request], offsets[request + 1] if length else offsets[request])
+        for row in rows:
+            prefetch(titles, title_offsets[ad[row]])
+        for row in rows:
+            first, stop = title_offsets[ad[row]], title_offsets[ad[row] + 1]
+            singles = (_ZERO, ~below, _ZERO, length, length)
+            pairs = (_ZERO, ~(below << _ONE | _ONE), _ZERO, length - 1, length - 1)
+            previous = _ZERO
+            for at in range(first, stop):
+                equal = places[titles[at] & _LOW]
+                singles = _advanced(singles, equal, below)
+                pairs = _advanced(pairs, equal & previous << _ONE, below << _ONE | _ONE)
+                previous = equal
+            for gram, (found, _, _, _, edits) in enumerate((singles, pairs)):
+                if length > gram:
+                    shared = _bit_count(found)
+                    out[3 * gram, row], out[3 * gram + 2, row] = (
+                        shared / (length - gram),
+                        1 - edits / (length - gram),
+                    )
+                    out[3 * gram + 1, row] = shared / np.sqrt(
+                        (length - gram) * max(signed(stop - first) - gram, shared, 1)
+                    )
         for at in range(length):
-            places[_hashed(asked[start + at], asked[start + at + gram])] = 0
+            places[asked[start + at] & _LOW] = 0
 
 
-@kernel
-def _hashed(first: int, second: int) -> np.uint64:
-    return (np.uint64(first) << np.uint64(32) | np.uint64(second)) * np.uint64(
-        0x9E3779B97F4A7C15
-    ) >> np.uint64(64 - _BITS)
+@leaf
+def _advanced(state: tuple[Any, ...], equal: np.uint64, below: np.uint64) -> tuple[Any, ...]:
+    """One symbol of Myers' search for the fewest edits that turn the query into a part of the title."""
+    found, up, down, distance, best = state
+    found, equal = found | equal, equal | below
+    across, vertical = (((equal & up) + up) ^ up) | equal, equal | down
+    rises, falls = down | ~(across | up), up & across
+    distance += signed(rises >> _TOP) - signed(falls >> _TOP)
+    return (
+        found,
+        falls << _ONE | ~(vertical | rises << _ONE),
+        rises << _ONE & vertical,
+        distance,
+        min(best, distance),
+    )
+
+
+@leaf
+def _bit_count(bits: np.uint64) -> int:
+    count = 0
+    while bits:
+        bits, count = bits & (bits - _ONE), count + 1
+    return count

@@ -7,7 +7,8 @@ from adrank.data.ragged import Sparse
 from adrank.features.encoding import Scene, Vocabulary
 from adrank.features.group import Block, Group
 from adrank.runtime.jit import kernel, signed
-from adrank.text.embeddings import UNIT, dot
+from adrank.runtime.prefetch import prefetch
+from adrank.text.embeddings import UNIT, dot, prefetch_row
 from adrank.text.terms import Terms
 
 MEASURES = [
@@ -70,6 +71,12 @@ def match(
     kept = 0
     for request in range(len(asker)):
         start, stop = signed(left_offsets[asker[request]]), signed(left_offsets[asker[request] + 1])
+        for row in range(offsets[request], offsets[request + 1] if stop > start else offsets[request]):
+            own = right_offsets[ad[row]]
+            prefetch(right, own)
+            prefetch(right_values, own)
+            prefetch(offered.impacts, own)
+            prefetch_row(offered_vectors, ad[row])
         for row in range(offsets[request], offsets[request + 1]):
             mine, theirs, end = start, signed(right_offsets[ad[row]]), signed(right_offsets[ad[row] + 1])
             cosine = bm25 = covered = of_ad = 0.0

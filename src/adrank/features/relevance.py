@@ -13,7 +13,7 @@ _WEIGHTS = {
 }
 # An ad passes with this much relevance, and this share of the best ad's.
 LEAST = {"query": 0.3, "page": 0.3}
-LEAST_SHARE_OF_BEST = 0.4
+LEAST_SHARE_OF_BEST = 0.36
 # Vectors alone bring in an ad that has this cosine, and nearly the best.
 LEAST_COSINE, COSINE_BEHIND_BEST = 0.55, 0.12
 USUAL_QUERY_WORDS = 2
@@ -39,7 +39,7 @@ def passing(measures: np.ndarray, relevance: np.ndarray, least: float) -> np.nda
 def least_relevance(side: str, words: int, missing_weight: float) -> float:
     """Less is asked of a long query, and of a text without a vector, which cannot earn that weight."""
     length = max(words / USUAL_QUERY_WORDS, 1) if side == "query" else 1
-    return LEAST[side] * (1 - missing_weight) ** 2 / length**0.4
+    return LEAST[side] * (1 - missing_weight) ** 2 / length**0.5
 
 
 def match_measures(

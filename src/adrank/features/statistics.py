@@ -16,6 +16,7 @@ from adrank.features.encoding import LINEAGE, Scene
 from adrank.features.exposure import padded
 from adrank.features.group import Group, Kind, Past
 from adrank.runtime.jit import kernel
+from adrank.runtime.prefetch import prefetch
 
 SOURCES = [*LINEAGE, "ad", "query", "page", "user", "site", "always"]
 SHARE_SCALE = 10_000
@@ -169,6 +170,12 @@ def _rates(
     for one in range(len(plan)):
         prior, parents, recent = priors[one], rates[plan[one, 2]], plan[one, 3]
         for row in range(keys.shape[1]):
+            # A lookup is three steps through memory, so each is asked for some rows ahead.
+            last, mask = keys.shape[1] - 1, np.uint64(len(slots) - 1)
+            prefetch(slots, keys[one, min(row + 16, last)] & mask)
+            coming = slots[keys[one, min(row + 8, last)] & mask]
+            prefetch(known, coming)
+            prefetch(counts, 4 * coming)
             number, rate = slots[slot_of(known, slots, keys[one, row])], parents[row]
             if number >= 0:
                 clicks, expected = counts[number, 0], counts[number, 1]

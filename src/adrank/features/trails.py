@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from adrank.data.keys import KeyIndex
 from adrank.data.ragged import INDEX, Sparse, group_by, offsets_of, owners_of
-from adrank.runtime.jit import kernel, signed
+from adrank.runtime.jit import kernel, leaf, signed
 
 KEPT_CLICKS, KEPT_SKIPS = 64, 128
 
@@ -103,7 +103,7 @@ def affinities(
                     out[field, row] += shown.values[at] * sums[slot, 0] / sums[slot, 1]
 
 
-@kernel
+@leaf
 def _slot(columns: np.ndarray, size: int, column: np.uint32) -> np.uint64:
     mask = np.uint64(size - 1)
     slot = (np.uint64(column) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask

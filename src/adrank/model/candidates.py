@@ -108,8 +108,8 @@ class Finder:
         inventory, sources, ask = self.content.inventory, self.content.sources, self.ask
         texts, row = getattr(self.scene, side).texts, self.asker[side][0]
         (offsets, words, _), found = texts.terms.tfidf, []
+        span = slice(offsets[row], offsets[row + 1])
         if "words" in sources:
-            span = slice(offsets[row], offsets[row + 1])
             found.append(
                 search_words(
                     inventory.by_words, words[span], texts.terms.impacts[span], inventory.rules, ask, count

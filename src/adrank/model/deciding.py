@@ -3,7 +3,7 @@
 import os
 import time
 from decimal import ROUND_CEILING, Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from adrank.text.words import Tokeniser
 _FIRST = np.zeros(1, INDEX)
 
 
+@lru_cache(256)
 def micros_at_least(amount: float) -> int:
     """A floor is never rounded down. Noise beyond the ninth decimal, as in 0.1 + 0.2, is not an amount."""
     return int((Decimal(f"{amount:.9f}") * MICROS).to_integral_value(ROUND_CEILING))

@@ -10,7 +10,7 @@ from adrank.data.schema import is_active
 from adrank.data.table import NO_MONEY, Labels, Table
 from adrank.retrieval import keywords
 from adrank.runtime.errors import InputError
-from adrank.runtime.jit import kernel, signed
+from adrank.runtime.jit import kernel, leaf, signed
 
 ELIGIBLE, NOT_ACTIVE, NOT_STARTED, ENDED, NO_BID, UNDER_FLOOR, CATEGORY, KEYWORDS, TARGETING, NEGATIVE = (
     range(10)
@@ -122,7 +122,7 @@ def rules_of(ads: Table, categories: Sparse, clauses: list[Clauses]) -> Rules:
     )
 
 
-@kernel
+@leaf
 def refusal(rules: Rules, ask: Ask, ad: int) -> int:
     if len(rules.periods):
         if ask.now < rules.periods[ad, 0]:

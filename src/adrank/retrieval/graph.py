@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adrank.data.ragged import INDEX, Sparse, group_by
-from adrank.retrieval.top import best_first, entry, new_top, replace_worst
+from adrank.retrieval.top import best_first, entry
 from adrank.runtime.jit import kernel, signed
 
 EDGES_FOLLOWED, NEIGHBOURS = 32, 10
@@ -54,6 +54,7 @@ def most_similar(by_left: Sparse, by_right: Sparse) -> Sparse:
         np.empty(nodes * NEIGHBOURS, np.float32),
     )
     similarity, touched = np.zeros(nodes, np.float32), np.empty(EDGES_FOLLOWED**2, np.int64)
+    entries = np.empty_like(touched)
     for node in range(nodes):
         count, kept = 0, out.offsets[node]
         for at in range(by_left.offsets[node], by_left.offsets[node + 1]):
@@ -66,12 +67,9 @@ def most_similar(by_left: Sparse, by_right: Sparse) -> Sparse:
                     count += similarity[other] == 0
                     similarity[other] += product
         if count:
-            heap = new_top(NEIGHBOURS, 1)
-            for other in touched[:count]:
-                new = entry(signed(similarity[other] * 2**24), other)
-                if new > heap[0]:
-                    replace_worst(heap, NEIGHBOURS, new)
-            for other in best_first(heap):
+            for at in range(count):
+                entries[at] = entry(signed(similarity[touched[at]] * 2**24), touched[at])
+            for other in best_first(entries, count, NEIGHBOURS):
                 out.columns[kept], out.values[kept] = other, similarity[other]
                 kept += np.uint32(1)
             for other in touched[:count]:

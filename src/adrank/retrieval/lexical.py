@@ -6,8 +6,8 @@ import numpy as np
 
 from adrank.data.ragged import sort_start
 from adrank.retrieval.eligibility import ELIGIBLE, Ask, Rules, refusal
-from adrank.retrieval.top import best_first, entry, new_top, replace_worst
-from adrank.runtime.jit import kernel, signed
+from adrank.retrieval.top import best_first, entry, keep_best, new_buffer
+from adrank.runtime.jit import kernel, leaf, signed
 from adrank.text.terms import Terms
 
 IMPACT_SCALE, WEIGHT_SCALE = 65_535, 16_383
@@ -56,7 +56,7 @@ def search_words(
         lists[place, 1], lists[place, 2] = index.offsets[words[at]], index.offsets[words[at] + 1]
     # One word alone gives enough ads the score `reached`, unless they turn out not to be eligible.
     for least in (reached if count <= USUAL_COUNT else 1, 1):
-        found = _max_score(index, lists.copy(), rules, ask, new_top(count, least))
+        found = _max_score(index, lists.copy(), rules, ask, count, least << 32)
         if len(found) == count or least == 1:
             break
     return found
@@ -64,14 +64,14 @@ def search_words(
 
 @kernel
 def _max_score(
-    index: LexicalIndex, lists: np.ndarray, rules: Rules, ask: Ask, heap: np.ndarray
+    index: LexicalIndex, lists: np.ndarray, rules: Rules, ask: Ask, wanted: int, bar: int
 ) -> np.ndarray:
     """A window of ads at a time. Words too weak to make the top only add to ads that others found."""
     ads, impacts = index.ads, index.impacts
     scores, touched = np.zeros(WINDOW, np.int32), np.empty(WINDOW + 1, np.uint32)
-    weak = 0
+    buffer, size, weak = new_buffer(wanted), 0, 0
     while True:
-        least = heap[0] >> 32
+        least = bar >> 32
         while weak < len(lists) and lists[weak, 3] < least:
             weak += 1
         base = 2**32
@@ -79,7 +79,7 @@ def _max_score(
             if lists[word, 1] < lists[word, 2]:
                 base = min(base, signed(ads[lists[word, 1]]))
         if base == 2**32:
-            return best_first(heap)
+            return best_first(buffer, size, wanted)
         count = np.uint64(0)
         for word in range(weak, len(lists)):
             start, weight = lists[word, 1], lists[word, 0]
@@ -113,11 +113,13 @@ def _max_score(
         for at in range(count):
             offset = touched[at]
             new, scores[offset] = entry(scores[offset], base + offset), 0
-            if new > heap[0] and refusal(rules, ask, base + offset) == ELIGIBLE:
-                replace_worst(heap, len(heap), new)
+            if new > bar and refusal(rules, ask, base + offset) == ELIGIBLE:
+                buffer[size], size = new, size + 1
+                if size == len(buffer):
+                    bar, size = keep_best(buffer, size, wanted), wanted
 
 
-@kernel
+@leaf
 def _first_from(ads: np.ndarray, start: int, stop: int, ad: int) -> int:
     """The first place in start..stop whose ad is not below `ad`."""
     length = stop - start

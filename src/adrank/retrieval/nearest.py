@@ -7,10 +7,10 @@ import numpy as np
 
 from adrank.data.ragged import INDEX, group_by
 from adrank.retrieval.eligibility import ELIGIBLE, Ask, Rules, refusal
-from adrank.retrieval.top import best_first, entry, new_top, replace_worst
+from adrank.retrieval.top import best_first, entry, keep_best, new_buffer
 from adrank.runtime.jit import kernel, signed
 from adrank.runtime.threads import thread_map
-from adrank.text.embeddings import UNIT, dot
+from adrank.text.embeddings import UNIT, dot, prefetch_row
 
 SCANNED, LEAST_CLUSTERS_SCANNED = 2_000, 4
 SAMPLE_A_CLUSTER, CHUNK = 24, 8_192
@@ -56,20 +56,23 @@ def search_vectors(
     order = np.empty(len(index.centres), np.int64)
     for cluster in range(len(order)):
         order[cluster] = -dot(asked, 0, index.centres, cluster) << 32 | cluster
-    heap, scanned, refused = new_top(count, int(cosine * UNIT**2)), 0, 0
+    buffer, size, bar = new_buffer(count), 0, int(cosine * UNIT**2) << 32
+    scanned = refused = 0
     for turn in range(len(order)):
         # Ineligible ads that came near are made up for by looking further.
-        if turn >= LEAST_CLUSTERS_SCANNED and scanned >= SCANNED and (not refused or heap[0] & 2**32 - 1):
+        if turn >= LEAST_CLUSTERS_SCANNED and scanned >= SCANNED and (not refused or size >= count):
             break
         nearest, refused = order.argmin(), 0
         start, stop, order[nearest] = index.offsets[nearest], index.offsets[nearest + 1], 2**62
         for at in range(start, stop):
             ad = signed(index.members[at])
+            prefetch_row(vectors, index.members[min(at + 12, stop - 1)])
             new = entry(dot(asked, 0, vectors, ad), ad)
-            if new > heap[0]:
-                if refusal(rules, ask, ad) == ELIGIBLE:
-                    replace_worst(heap, len(heap), new)
-                else:
-                    refused += 1
+            if new > bar and refusal(rules, ask, ad) != ELIGIBLE:
+                refused += 1
+            elif new > bar:
+                buffer[size], size = new, size + 1
+                if size == len(buffer):
+                    bar, size = keep_best(buffer, size, count), count
         scanned += stop - start
-    return best_first(heap)
+    return best_first(buffer, size, count)

@@ -28,6 +28,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
+def leaf(function: Function) -> Function:
+    """A small kernel that allocates nothing, and so counts no references, which would outweigh its work."""
+    return cast(Function, numba.njit(**_OPTIONS, _nrt=False, forceinline=True)(function))
+
+
 class _CompileNotice(event.Listener):
     """Explains the wait. numba sends this event only when its cache has no answer."""
 

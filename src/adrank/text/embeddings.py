@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from adrank.data.ragged import Sparse, offsets_of, place_in
 from adrank.runtime.errors import InputError
-from adrank.runtime.jit import kernel, signed
+from adrank.runtime.jit import kernel, leaf, signed
+from adrank.runtime.prefetch import prefetch
 
 SHIPPED = Path(__file__).with_name("minilm")
 # Vectors have this length, so that bytes hold them.
@@ -101,7 +102,13 @@ def summed_vectors(
     return out
 
 
-@kernel
+@leaf
+def prefetch_row(vectors: np.ndarray, row: int) -> None:
+    for at in range(0, vectors.shape[1] + 32, 64):
+        prefetch(vectors, row * vectors.shape[1] + at)
+
+
+@leaf
 def dot(left: np.ndarray, one: int, right: np.ndarray, other: int) -> int:
     """Of two rows. Divided by UNIT² it is their cosine."""
     total = np.int32(0)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.keys import KEY, KeyIndex, key_of, keys_of
+from adrank.data.keys import KEY, KeyIndex, keys_of
 from adrank.data.table import Strings
 from adrank.runtime.jit import kernel, signed
 from adrank.text.words import spellings, stem
@@ -24,7 +24,7 @@ class Speller(Struct):
     stem_counts: np.ndarray  # ads that have each stem, and a last 0
     words: Strings  # from the shortest
     counts: np.ndarray
-    letters: np.ndarray  # uint32: a bit for each letter that a word has
+    letters: np.ndarray  # uint32
     starts: np.ndarray  # by length, into words
 
     @staticmethod
@@ -48,6 +48,7 @@ class Speller(Struct):
 
     def corrected(self, text: str, is_word: Callable[[str], bool], known: dict[str, tuple[str, int]]) -> str:
         """Leaves a word that an ad has or that `is_word` knows. `known` keeps answers for the next text."""
+        text = self._joined(text)
         words = list(dict.fromkeys(_LETTERS.findall(text)))[:MOST_WORDS]
         for word in words:
             if word not in known:
@@ -58,11 +59,27 @@ class Speller(Struct):
             return text
         return _LETTERS.sub(lambda found: known[found[0]][0] if found[0] in words else found[0], text)
 
+    def _joined(self, text: str) -> str:
+        """`cook top` becomes `cooktop` where more ads write that than have one of its parts."""
+        parts = text.split(maxsplit=MOST_WORDS)
+        pairs = [at for at in range(len(parts) - 1) if (parts[at] + parts[at + 1]).isalpha()]
+        if not pairs:
+            return text
+        counts = self._ads_with([parts[at] + parts[at + 1] for at in pairs]).tolist()
+        for at, count in reversed(list(zip(pairs, counts, strict=True))):
+            two = parts[at : at + 2]
+            if count and min(map(len, two)) >= SHORTEST_PART and count > self._ads_with(two).min():
+                parts[at : at + 2] = "".join(two), ""
+        return " ".join(filter(None, parts))
+
+    def _ads_with(self, words: list[str]) -> np.ndarray:
+        return self.stem_counts[self.stems.find(keys_of(map(stem, words)))]
+
     def _judged(self, written: str, is_word: Callable[[str], bool]) -> tuple[str, int]:
         word, *more = spellings(written) or [""]
         if more or not SHORTEST <= len(word) <= LONGEST:
             return written, OTHER_WORD
-        if self.stem_counts[self.stems.find(np.array([key_of(stem(word))], KEY))[0]]:
+        if self._ads_with([word])[0]:
             return written, IN_ADS
         best = self._best(word, is_real := is_word(word))
         return (best, CORRECTED) if best != word else (written, OTHER_WORD if is_real else NONSENSE)
@@ -83,8 +100,8 @@ class Speller(Struct):
                 options.append((cost - COMMONNESS * math.log(self.counts[at]), other))
         shortest = SHORTEST_PART + is_real
         if cuts := range(shortest, len(word) - shortest + 1):
-            parts = keys_of(stem(part) for cut in cuts for part in (word[:cut], word[cut:]))
-            rarer = self.stem_counts[self.stems.find(parts)].reshape(-1, 2).min(axis=1)
+            parts = [part for cut in cuts for part in (word[:cut], word[cut:])]
+            rarer = self._ads_with(parts).reshape(-1, 2).min(axis=1)
             if rarer.max():
                 cut = cuts[rarer.argmax()]
                 options.append((1.5 - COMMONNESS * math.log(rarer.max()), f"{word[:cut]} {word[cut:]}"))
@@ -92,16 +109,18 @@ class Speller(Struct):
 
 
 def _letters(word: str) -> int:
-    return sum({1 << ord(letter) % 32 for letter in word})
+    """A bit for each letter, and the first letter in the top five."""
+    return sum({1 << ord(letter) % 27 for letter in word}) | ord(word[0]) % 32 << 27
 
 
 @kernel
 def _alike(letters: np.ndarray, start: int, stop: int, own: int, edits: int) -> np.ndarray:
-    """Words that lack at most `edits` of a word's letters, and have at most as many others."""
+    """Words that lack, and add, at most `edits` of a word's letters; or one, if they start otherwise."""
     found, count = np.empty(stop - start, np.int64), 0
     for at in range(start, stop):
-        lacking, added = own & ~signed(letters[at]), signed(letters[at]) & ~own
-        for _ in range(edits):
+        other = signed(letters[at])
+        lacking, added = own & ~other & 2**27 - 1, other & ~own & 2**27 - 1
+        for _ in range(edits if other >> 27 == own >> 27 else 1):
             lacking, added = lacking & (lacking - 1), added & (added - 1)
         found[count] = at
         count += (lacking | added) == 0

@@ -13,7 +13,7 @@ from adrank.data.table import Strings
 from adrank.runtime.jit import kernel, signed
 from adrank.text.words import STOP_WORDS, Tokeniser, Words
 
-K1, B = 1.2, 0.75
+K1, B = 0.9, 0.75
 
 
 class Document(NamedTuple):
