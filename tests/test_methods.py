@@ -84,8 +84,10 @@ def test_trees_find_what_a_linear_model_cannot():
         {"ad_id": rng.integers(9, size=len(x)), "x": x, "y": y, "click": rng.random(len(x)) < rate}
     )
     model = adrank.train(log, features=["x", "y"])
-    asked = pl.DataFrame({"ad_id": 1, "x": [1.0, 1.0], "y": [1.0, -1.0]})
-    assert model.predict(asked)["ctr"].to_list() == pytest.approx([0.4, 0.05], abs=0.04)
+    fresh = log.with_columns(pl.col("x").reverse())
+    rates = model.predict(fresh).group_by(pl.col("x") * pl.col("y") > 0).agg(pl.col("ctr").mean())
+    assert rates["ctr"].sort().to_list() == pytest.approx([0.05, 0.4], abs=0.025)
+    asked = pl.DataFrame({"ad_id": [1], "x": 1.0, "y": 1.0})
     (ad,) = model.rank(candidates=[1], context={"X": 1, "y": "1.0"}, explain=True).ads
     assert ad.ctr == pytest.approx(model.predict(asked)["ctr"][0])
     assert ad.explanation["features"][0]["name"] in ("context x", "context y")

@@ -54,6 +54,7 @@ SPELLINGS = {
     "gzip": gzip.compress(CLEAN.encode()),
     "synonyms": CLEAN.replace(HEADER, "Display ID,Item_ID, Position ,Clicked,Search term,Timestamp"),
     "title, blanks and total": "Click report\n\n" + CLEAN.replace("\nr2", "\n,,,,,\nr2") + "Total,,,2,,\n",
+    "code fence": f"```csv\n{CLEAN}```\n",
     "yes and no": CLEAN.replace(",1,c", ",Yes,c").replace(",0,", ",no,").replace(",1,t", ",TRUE,t"),
     "positions from 0": CLEAN.replace("7,1,", "7,0,").replace(",2,", ",1,"),
     "milliseconds": CLEAN.replace("2026-03-01T10:00:00Z", "1772359200000").replace(
@@ -121,6 +122,7 @@ def test_clicks_in_their_own_file(tmp_path):
         (CLEAN.replace("r2,7,", "r2,1.8E+19,"), "spreadsheet rounded"),
         (CLEAN.replace("2,0,café crème", "2,0,tea"), "more than one query"),
         (HEADER, "no rows"),
+        (CLEAN.replace("NA", "N\0A"), "line 5: there is a NUL"),
     ],
 )
 def test_each_rule_names_the_first_offender(tmp_path, content, message):

@@ -168,6 +168,11 @@ def _lines(text: str) -> Iterator[str]:
 def _read_csv(text: str, place: str, score: HeaderScore, encoding: str) -> RawTable:
     import clevercsv
 
+    if (nul := text.find("\0")) >= 0:
+        line = text.count("\n", 0, nul) + 1
+        raise InputError(
+            f"{place}, line {line}: there is a NUL character, so the file is damaged. Export it again."
+        )
     sample = "".join(islice(_lines(text), 2 * HEADER_WITHIN_ROWS))[:100_000]
     dialect = clevercsv.Detector().detect(sample, delimiters=",;\t|")
     delimiter = (dialect and dialect.delimiter) or ","

@@ -174,8 +174,11 @@ def _blank_and_total_rows(
     frame: pl.DataFrame, identity: list[str], described: list[str]
 ) -> tuple[pl.Series, pl.Series]:
     """A total row says so in a cell and names nothing: "total" is also a word, a query and a brand."""
-    blank = frame.select(pl.all_horizontal(pl.exclude(ROW).is_null())).to_series()
     texts = [name for name, dtype in frame.schema.items() if dtype == pl.String]
+    first = next(name for name in frame.columns if name != ROW)
+    # A table pasted from Markdown ends in a code fence.
+    lead = pl.col(first).is_null() | (pl.col(first) == "```" if first in texts else False)
+    blank = frame.select(pl.all_horizontal(lead, pl.exclude(ROW, first).is_null())).to_series()
 
     def says_total(name: str) -> pl.Expr:
         return pl.col(name).str.contains(_TOTAL).fill_null(False) if name in texts else pl.lit(False)

@@ -30,7 +30,7 @@ def kernel(function: Function) -> Function:
 
 def leaf(function: Function) -> Function:
     """A small kernel that allocates nothing, and so counts no references, which would outweigh its work."""
-    return cast(Function, numba.njit(**_OPTIONS, _nrt=False, forceinline=True)(function))
+    return cast(Function, numba.njit(**_OPTIONS | {"_nrt": False}, forceinline=True)(function))
 
 
 class _CompileNotice(event.Listener):
