@@ -49,7 +49,10 @@ def coded(column: pl.Series) -> tuple[pl.Series, np.ndarray]:
     starts = starts.scatter(0, True) if len(starts) else starts
     firsts = column.filter(starts)
     names = firsts.drop_nulls().unique().sort()
-    codes = firsts.cast(pl.Enum(names)).to_physical().cast(pl.Int32).fill_null(-1)
+    numbered = firsts.to_frame("name").join(
+        names.to_frame("name").with_row_index(), "name", "left", maintain_order="left"
+    )
+    codes = numbered["index"].cast(pl.Int32).fill_null(-1)
     return names, codes.to_numpy()[starts.cum_sum().to_numpy() - 1]
 
 

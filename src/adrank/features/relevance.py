@@ -16,7 +16,10 @@ LEAST = {"query": 0.3, "page": 0.3}
 LEAST_SHARE_OF_BEST = 0.36
 # Vectors alone bring in an ad that has this cosine, and nearly the best.
 LEAST_COSINE, COSINE_BEHIND_BEST = 0.55, 0.12
+ACCIDENT_BEHIND_BEST = 0.45
 USUAL_QUERY_WORDS = 2
+# Vectors also propose ads down to this cosine, which then pass or fail on their words.
+SEARCHED_COSINE = 0.45
 
 
 def relevance_weights(sources: list[str]) -> dict[str, np.ndarray]:
@@ -31,9 +34,13 @@ def relevance_weights(sources: list[str]) -> dict[str, np.ndarray]:
 
 def passing(measures: np.ndarray, relevance: np.ndarray, least: float) -> np.ndarray:
     """The relevance gate, for the ads that one request found."""
-    cosine = measures[-1]
-    by_meaning = cosine >= max(LEAST_COSINE, cosine.max(initial=0) - COSINE_BEHIND_BEST)
-    return by_meaning | (relevance >= max(least, LEAST_SHARE_OF_BEST * relevance.max(initial=0)))
+    if not len(relevance):
+        return relevance > 0
+    best, cosine, covered = relevance.argmax(), measures[-1], measures[MEASURES.index("words covered")]
+    by_meaning = cosine >= max(LEAST_COSINE, cosine.max() - COSINE_BEHIND_BEST)
+    # An ad with fewer of the words than the best one, and far from it in meaning, shares them by accident.
+    accident = (covered < covered[best]) & (cosine < cosine[best] - ACCIDENT_BEHIND_BEST)
+    return by_meaning | (~accident & (relevance >= max(least, LEAST_SHARE_OF_BEST * relevance[best])))
 
 
 def least_relevance(side: str, words: int, missing_weight: float) -> float:

@@ -129,6 +129,7 @@ def _keys(
         for side in range(len(sides)):
             sources[_AD + 1 + side] = sides[side][request]
         for row in range(offsets[request], offsets[request + 1]):
+            prefetch(lineage, _AD * ad[min(row + 8, len(ad) - 1)])
             for level in range(_AD):
                 sources[level] = lineage[ad[row], level]
             sources[_AD] = ad_keys[ad[row]]

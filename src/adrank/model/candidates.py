@@ -9,7 +9,7 @@ from adrank.data.keys import KEY, keys_of
 from adrank.data.ragged import INDEX
 from adrank.data.schema import plain_name
 from adrank.features.encoding import Scene, category_columns
-from adrank.features.relevance import LEAST_COSINE, least_relevance, match_measures, passing
+from adrank.features.relevance import SEARCHED_COSINE, least_relevance, match_measures, passing
 from adrank.model.content import Content
 from adrank.model.context import values_of
 from adrank.model.inventory import advertisers_of
@@ -118,7 +118,7 @@ class Finder:
         if len(inventory.by_meaning.members):
             vectors = (self.scene.ad.texts.vectors, texts.vectors[row : row + 1])
             found.append(
-                search_vectors(inventory.by_meaning, *vectors, LEAST_COSINE, inventory.rules, ask, count)
+                search_vectors(inventory.by_meaning, *vectors, SEARCHED_COSINE, inventory.rules, ask, count)
             )
         clicked, vouched = self._clicked(side)
         proven = [clicked[vouched | (not len(inventory.by_words.ads))]]

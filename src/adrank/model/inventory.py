@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from adrank.data.keys import KEY, KeyIndex, mix
+from adrank.data.ragged import owners_of
 from adrank.data.table import MICROS, Table
 from adrank.features.encoding import Catalog, Encoded
 from adrank.retrieval.eligibility import Rules, keyword_clauses, rules_of
@@ -28,11 +30,10 @@ class Inventory(Struct):
     popular: np.ndarray  # rows, from the best for a request that says nothing
 
     @staticmethod
-    def of(ads: Table, encoded: Encoded, listed: bool, words: int, q: np.ndarray) -> "Inventory":
-        """`encoded` has the ads and then NOBODY's rows. `q` is each ad's click rate in an empty request."""
+    def of(ads: Table, encoded: Encoded, listed: bool, words: int) -> "Inventory":
+        """`encoded` has the ads and then NOBODY's rows."""
         clauses, matching, longest = keyword_clauses(ads)
         rules = rules_of(ads, encoded.categories, clauses)
-        merit = q * rules.bids[: len(ads)] if len(rules.bids) else q
         return Inventory(
             ads,
             Catalog(KeyIndex.of(ads.keys), encoded),
@@ -40,9 +41,18 @@ class Inventory(Struct):
             rules,
             LexicalIndex.of(encoded.texts.terms, words),
             VectorIndex.of(encoded.texts.vectors),
-            Shortlists.of(matching.keys, matching.ad, merit[matching.ad], np.ones(len(matching.ad))),
+            Shortlists.of(matching.keys, matching.ad, np.zeros(len(matching.ad)), np.ones(len(matching.ad))),
             longest,
-            np.argsort(-merit, kind="stable").astype(np.uint32),
+            np.arange(len(ads), dtype=np.uint32),
+        )
+
+    def ordered_by(self, q: np.ndarray) -> "Inventory":
+        """With its ready lists in order of bid x `q`, each ad's click rate in an empty request."""
+        merit = q if self.bids is None else q * self.bids[: len(self)]
+        offsets, ads, proven = self.by_keyword.ads
+        by_keyword = Shortlists.of(self.by_keyword.keys.keys[owners_of(offsets)], ads, merit[ads], proven)
+        return replace(
+            self, by_keyword=by_keyword, popular=np.argsort(-merit, kind="stable").astype(np.uint32)
         )
 
     def __len__(self) -> int:

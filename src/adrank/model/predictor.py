@@ -15,7 +15,7 @@ from adrank.model.scorer import Scorer, weighted_sum
 from adrank.runtime.threads import thread_map
 
 SHARD_ROWS = 16_384
-LEAST_RELEVANCE, RELEVANCE_POWER = 0.01, 2.0
+LEAST_RELEVANCE, RELEVANCE_POWER = 0.01, 3.0
 
 
 class Predictor(Struct):
@@ -34,7 +34,7 @@ class Predictor(Struct):
         return self.scorer_for(batch).scores(batch, columns) + self.relevance_terms(batch, scene), columns
 
     def relevance_terms(self, batch: Batch, scene: Scene) -> np.ndarray | float:
-        """Where the log had no queries or no pages to learn from, odds go with the square of relevance."""
+        """Where the log had no queries or no pages to learn from, odds go with the cube of relevance."""
         total: np.ndarray | float = 0.0
         for side in ("query", "page"):
             terms, rows = getattr(scene, side).texts.terms, getattr(batch, side)

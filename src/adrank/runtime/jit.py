@@ -19,6 +19,7 @@ _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz"},
 }
 
+_LEAF_OPTIONS: dict[str, Any] = _OPTIONS | {"_nrt": False, "forceinline": True}
 
 # In a kernel, signed and unsigned integers mix to a float, so indices are converted first.
 signed = cast(Callable[[Any], int], np.int64)
@@ -30,7 +31,7 @@ def kernel(function: Function) -> Function:
 
 def leaf(function: Function) -> Function:
     """A small kernel that allocates nothing, and so counts no references, which would outweigh its work."""
-    return cast(Function, numba.njit(**_OPTIONS | {"_nrt": False}, forceinline=True)(function))
+    return cast(Function, numba.njit(**_LEAF_OPTIONS)(function))
 
 
 class _CompileNotice(event.Listener):

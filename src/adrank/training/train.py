@@ -8,7 +8,6 @@ import numpy as np
 from adrank.data.batch import Batch
 from adrank.data.files import Source
 from adrank.data.inspection import describe
-from adrank.data.keys import KeyIndex
 from adrank.data.ragged import INDEX
 from adrank.data.schema import reading_of
 from adrank.features.encoding import NOBODY
@@ -73,23 +72,22 @@ def train(
         ),
         reading_of(columns, ignore, encoding, features),
     )
-    with one_blas_thread():
+    if prepared.log and chosen.requests == "clicked" and not prepared.batch.paired().any():
+        raise InputError(f"{prepared.log.frame.name}: the method {method} {NO_PAIRS}. Use the method auto.")
+
+    def learn() -> tuple[Predictor, dict[str, Any]]:
         if prepared.log is None:
-            method, predictor, fit = (
-                "relevance",
-                _relevance_only(prepared, prior_ctr),
-                {"prior_ctr": prior_ctr},
-            )
-        elif chosen.requests == "clicked" and not prepared.batch.paired().any():
-            raise InputError(
-                f"{prepared.log.frame.name}: the method {method} {NO_PAIRS}. Use the method auto."
-            )
-        else:
-            material = Material.of(prepared, chosen.extended, FOLDS)
-            say("Fitting %s", method)
-            predictor, fit = fit_predictor(material, chosen, prepared.site_names if per_site else None, C)
-            del material
-        return assemble(prepared, predictor, {"method": method, **_data_summary(prepared, predictor), **fit})
+            return _relevance_only(prepared, prior_ctr), {"method": "relevance", "prior_ctr": prior_ctr}
+        material = Material.of(prepared, chosen.extended, FOLDS)
+        say("Fitting %s", method)
+        return fit_predictor(material, chosen, prepared.site_names if per_site else None, C)
+
+    with one_blas_thread():
+        (predictor, fit), (inventory, clicked) = both(learn, lambda: _indexes(prepared))
+    summary = {"method": method, **_data_summary(prepared, predictor), **fit}
+    learned = (prepared.reading, prepared.vocabulary, prepared.catalogs, predictor)
+    inventory = inventory.ordered_by(_rates_alone(prepared, predictor))
+    return Model(Content(summary, STEMMER_VERSION, *learned, inventory, prepared.retrieval, clicked))
 
 
 def fit_predictor(
@@ -146,28 +144,20 @@ def _data_summary(prepared: Prepared, predictor: Predictor) -> dict[str, Any]:
     }
 
 
-def assemble(prepared: Prepared, predictor: Predictor, summary: dict[str, Any]) -> Model:
-    say("Indexing the ads")
-    batch, scene, count = prepared.batch, prepared.scene, len(prepared.ads)
-    # Each ad alone in a request that says nothing.
+def _indexes(prepared: Prepared) -> tuple[Inventory, dict[str, Shortlists]]:
+    batch, scene, words = prepared.batch, prepared.scene, len(prepared.vocabulary.language.lexicon)
+    encoded = scene.ad.head(len(prepared.ads) + len(NOBODY))
+    inventory = Inventory.of(prepared.ads, encoded, prepared.ads_are_listed, words)
+    ad, clicks, clicked = inventory.catalog.index.find(scene.ad.keys)[batch.ad], batch.clicks, {}
+    for side in ("query", "page", "user") if "clicks" in prepared.retrieval and batch.rows else ():
+        askers = batch.spread(getattr(scene, side).keys[getattr(batch, side)])
+        clicked[side] = clicked_ads(askers, ad, clicks, batch.weight, borrowing=side == "query")
+    return inventory, clicked
+
+
+def _rates_alone(prepared: Prepared, predictor: Predictor) -> np.ndarray:
+    """Each ad's click rate in a request that says nothing."""
+    count = len(prepared.ads)
     blanks = {side: np.full(count, len(catalog.index), INDEX) for side, catalog in prepared.catalogs.items()}
     alone = Batch.of(np.arange(count + 1, dtype=INDEX), ad=np.arange(count, dtype=INDEX), **blanks)
-    q, words = sigmoid(predictor.predict(alone, scene)[1]), len(prepared.vocabulary.language.lexicon)
-
-    def index_ads() -> Inventory:
-        return Inventory.of(
-            prepared.ads, scene.ad.head(count + len(NOBODY)), prepared.ads_are_listed, words, q
-        )
-
-    def index_clicks() -> dict[str, Shortlists]:
-        ad, clicks = KeyIndex.of(prepared.ads.keys).find(scene.ad.keys)[batch.ad], batch.clicks
-        sides = ("query", "page", "user") if "clicks" in prepared.retrieval and batch.rows else ()
-        askers = {side: batch.spread(getattr(scene, side).keys[getattr(batch, side)]) for side in sides}
-        return {
-            side: clicked_ads(keys, ad, clicks, batch.weight, side == "query")
-            for side, keys in askers.items()
-        }
-
-    inventory, clicked = both(index_ads, index_clicks)
-    learned = (prepared.reading, prepared.vocabulary, prepared.catalogs, predictor)
-    return Model(Content(summary, STEMMER_VERSION, *learned, inventory, prepared.retrieval, clicked))
+    return sigmoid(predictor.predict(alone, prepared.scene)[1])
