@@ -138,6 +138,19 @@ def test_the_smallest_logs_train(method, requests):
     assert adrank.train(log, method=method).predict(log)["ctr"].is_between(0.005, 0.9).all()
 
 
+@pytest.mark.parametrize("method", ["listwise", "auto"])
+@pytest.mark.parametrize(("early", "late"), [(0.0, 0.2), (0.1, 0.2), (0.2, 0.1)])
+def test_a_change_of_level_in_the_last_quarter_is_followed_once(method, early, late):
+    request = np.arange(40_000) // 4
+    click = np.random.default_rng(0).random(len(request)) < np.where(request < 7500, early, late)
+    log = pl.DataFrame(
+        {"request_id": request, "time": request, "ad_id": np.arange(40_000) % 50, "click": click}
+    )
+    assert adrank.train(log, method=method).predict(log[-1000:])["ctr"].mean() == pytest.approx(
+        late, rel=0.15
+    )
+
+
 def test_per_site_models_and_the_fall_back(planted):
     log = planted(requests=9000, ads=20)[0]
     site = (

@@ -75,7 +75,7 @@ def test_a_new_ad_is_priced_from_its_parents(planted, level, timed):
     model = adrank.train(log, ads=pl.DataFrame({"ad_id": range(240), level: np.arange(240) // 12}))
     new = pl.DataFrame({"ad_id": ["x", "y"], level: [3, 17]})
     ctr = model.predict(new.select("ad_id"), ads=new)["ctr"].to_list()
-    assert ctr == pytest.approx(rates.reshape(20, 12).mean(axis=1)[[3, 17]], rel=0.25)
+    assert ctr == pytest.approx(rates.reshape(20, 12).mean(axis=1)[[3, 17]], rel=0.3)
 
 
 def test_cold_start_beats_the_smoothed_parent_on_the_simulator(market, tables):

@@ -173,6 +173,12 @@ def test_doubtful_money_is_an_error(tmp_path, content, message):
         adrank.train(ads=saved(tmp_path, content))
 
 
+def test_a_logs_value_for_an_ads_column_must_be_of_its_kind():
+    log = pl.DataFrame({"ad_id": ["a", "b"], "click": [0, 1], "price": ["low", "high"]})
+    with pytest.raises(adrank.InputError, match="'low' is not a number"):
+        adrank.train(log, ads=pl.DataFrame({"ad_id": ["a"], "price": [1.5]}), features=["price"])
+
+
 def test_outcomes_and_money_are_no_features():
     ads = pl.DataFrame({"ad_id": ["a"], "budget": [9], "Total clicks": [3], "cost": [1.0], "bid": [1]})
     (table,) = adrank.train(ads=ads).summary["tables"]

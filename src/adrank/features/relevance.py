@@ -16,7 +16,7 @@ LEAST = {"query": 0.3, "page": 0.3}
 LEAST_SHARE_OF_BEST = 0.36
 # Vectors alone bring in an ad that has this cosine, and nearly the best.
 LEAST_COSINE, COSINE_BEHIND_BEST = 0.55, 0.12
-ACCIDENT_BEHIND_BEST = 0.45
+ACCIDENT_BEHIND_BEST = 0.9
 USUAL_QUERY_WORDS = 2
 # Vectors also propose ads down to this cosine, which then pass or fail on their words.
 SEARCHED_COSINE = 0.45
@@ -39,7 +39,8 @@ def passing(measures: np.ndarray, relevance: np.ndarray, least: float) -> np.nda
     best, cosine, covered = relevance.argmax(), measures[-1], measures[MEASURES.index("words covered")]
     by_meaning = cosine >= max(LEAST_COSINE, cosine.max() - COSINE_BEHIND_BEST)
     # An ad with fewer of the words than the best one, and far from it in meaning, shares them by accident.
-    accident = (covered < covered[best]) & (cosine < cosine[best] - ACCIDENT_BEHIND_BEST)
+    leeway = ACCIDENT_BEHIND_BEST * covered / (covered[best] or 1)
+    accident = (covered < covered[best]) & (cosine < cosine[best] - leeway)
     return by_meaning | (~accident & (relevance >= max(least, LEAST_SHARE_OF_BEST * relevance[best])))
 
 

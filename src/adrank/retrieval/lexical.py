@@ -11,7 +11,7 @@ from adrank.runtime.jit import kernel, leaf, signed
 from adrank.text.terms import Terms
 
 IMPACT_SCALE, WEIGHT_SCALE = 65_535, 16_383
-WINDOW = 8_192
+WINDOW = 16_384
 USUAL_COUNT = 100
 
 
@@ -101,7 +101,7 @@ def _max_score(
                 break
             start = lists[word, 1] = _first_from(ads, lists[word, 1], lists[word, 2], base)
             stop = _first_from(ads, start, min(lists[word, 2], start + WINDOW), base + WINDOW)
-            if stop - start < 16 * signed(count):
+            if stop - start < 48 * signed(count):
                 for at in range(np.uint64(start), np.uint64(stop)):
                     slot = np.uint64(ads[at] - base)
                     scores[slot] += weight * impacts[at] * (scores[slot] > 0)

@@ -81,7 +81,10 @@ def fit_last_stage(validation: Examples, linear: Linear, trees: np.ndarray) -> C
     means = np.array([np.average(part, weights=batch.weight + 1e-9) for part in parts])
     columns = [*(part - mean for part, mean in zip(parts, means, strict=True)), np.ones(batch.rows)]
     centre = [1.0, 1.0, 1.0, linear.weights[0] + means.sum()]
-    doubt = [SHARE_DOUBT, SHARE_DOUBT, SHARE_DOUBT / 3, LEVEL_DOUBT]
+    # A change of level that chance cannot explain is believed.
+    shift = matching_level(scores + trees + placed + linear.weights[0], batch)
+    level_doubt = np.sqrt(max(shift**2 - 9 / (batch.clicks.sum() + 1), LEVEL_DOUBT**2))
+    doubt = [SHARE_DOUBT, SHARE_DOUBT, SHARE_DOUBT / 3, level_doubt]
     group_doubt = np.full(2 * PLACES + 2 * sites, GROUP_DOUBT)
     if not linear.loss.points:
         # A ranking loss knows no level, and nothing of what is constant in a request.

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from adrank.data.batch import Batch
 from adrank.features.features import choose_features
@@ -97,14 +98,11 @@ def fit_method(material: Material, method: Method, C: float | None = None) -> Fi
     final = fit_linear(fitted_on(everything, method), chosen.loss, chosen.C, chosen.weights)
     if trees and calibration.tree_share:
         trees = _regrow(material, chosen, parts, trees)
-    if method.level == "sigmoid" or (not chosen.loss.points and not validation.pieces):
-        calibration.level = matching_level(calibration.linear_logits(everything, final), everything.batch())
-    elif not chosen.loss.points:
-        # Nothing holds a ranker's level in place through a refit.
-        moved = final.logits(everything).mean() - chosen.logits(everything).mean()
-        calibration.level -= calibration.linear_share * moved
+    trees = trees if calibration.tree_share else None
+    if method.level != "own":
+        calibration.level += _level_after_refit(material, method, _Stack(final, trees, calibration), ctr)
     scorer = calibration.scorer(everything, final)
-    scorer.trees = trees if calibration.tree_share else None
+    scorer.trees = trees
     settings = {
         "C": chosen.C,
         "loss": chosen.loss.name,
@@ -138,20 +136,56 @@ def _calibrate(
         history = material.training if material.training.pieces else validation
         calibration.level = matching_level(calibration.linear_logits(history, chosen), history.batch())
         return calibration, sigmoid(calibration.linear_logits(validation, chosen) + calibration.level)
-    dense = tree_rows(validation, chosen, thinned=False).columns
-    from_trees = trees.predict(dense) if trees else np.zeros(batch.rows)
-    calibration = fit_last_stage(validation, chosen, from_trees)
-    scorer = calibration.scorer(validation, chosen)
-    linear = dense[-1] + weighted_sum(
-        scorer.dense - chosen.weights[validation.placement.width :][: len(scorer.dense)], dense
-    )
-    scores = (
-        scorer.linear_share * linear
-        + scorer.tree_share * from_trees
-        + batch.spread(scorer.site_levels[batch.site])
-    )
+    stack = _Stack(chosen, trees, Calibration())
+    dense, from_trees = stack.tree_scores(validation)
+    stack.calibration = fit_last_stage(validation, chosen, from_trees)
     if material.has_lists:
-        calibration.lists = scorer.lists = fit_list_stage(
-            validation, scorer.logits(batch, scores, dense), scores
+        stack.calibration.lists = fit_list_stage(
+            validation, *stack.logits_and_scores(validation, dense, from_trees)
         )
-    return calibration, sigmoid(scorer.logits(batch, scores, dense))
+    return stack.calibration, sigmoid(stack.logits_and_scores(validation, dense, from_trees)[0])
+
+
+def _level_after_refit(
+    material: Material, method: Method, stack: "_Stack", validation_ctr: np.ndarray
+) -> float:
+    """The refit has taken in what the last stage corrected for, so the level is set again.
+
+    With time it follows the latest quarter as the last stage judged it; otherwise it matches the whole log.
+    """
+    recent = material.timed and method.level == "last stage" and len(validation_ctr) > 0
+    examples = material.validation if recent else material.for_refit
+    batch = examples.batch()
+    if method.level == "sigmoid":
+        return matching_level(
+            stack.calibration.linear_logits(examples, stack.linear) + stack.calibration.level, batch
+        )
+    target = structs.replace(batch, label=validation_ctr) if recent else batch
+    # List terms that depend on differences of scores hardly answer to the level, so it is set without them.
+    plain = replace(stack, calibration=replace(stack.calibration, lists=None))
+    return matching_level(plain.logits_and_scores(examples, *stack.tree_scores(examples))[0], target)
+
+
+@dataclass
+class _Stack:
+    """A scorer's parts, applied to examples whose features are already built."""
+
+    linear: Linear
+    trees: Trees | None
+    calibration: Calibration
+
+    def tree_scores(self, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+        """Also returns the dense columns, the last of which is the linear score."""
+        dense = tree_rows(examples, self.linear, thinned=False).columns
+        return dense, self.trees.predict(dense) if self.trees else np.zeros(dense.shape[1])
+
+    def logits_and_scores(
+        self, examples: Examples, dense: np.ndarray, from_trees: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        batch, scorer = examples.batch(), self.calibration.scorer(examples, self.linear)
+        added = scorer.dense - self.linear.weights[examples.placement.width : examples.dense_width]
+        scores = (
+            scorer.linear_share * (dense[-1] + weighted_sum(added, dense)) + scorer.tree_share * from_trees
+        )
+        scores += batch.spread(scorer.site_levels[batch.site])
+        return scorer.logits(batch, scores, dense), scores

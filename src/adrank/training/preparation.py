@@ -83,12 +83,13 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
     def read_the_log() -> Log | None:
         if sources.log is None:
             return None
-        ad_features = frozenset(read["ad"][1].features if "ad" in read else ())
+        of_ads = read["ad"][1].features if "ad" in read else {}
+        alike = replace(reading, kinds={f"log.{name}": kind for name, kind in of_ads.items()})
         return read_log(
             sources.log,
-            reading,
+            alike,
             clicks=sources.clicks,
-            ad_features=ad_features,
+            ad_features=frozenset(of_ads),
             negative_rate=sources.negative_rate,
         )
 
