@@ -13,8 +13,8 @@ import polars as pl
 
 import adrank
 
-# obp imports torch for its policy learners, which these estimators do not use.
-for module in ("torch", "torch.nn", "torch.nn.functional", "torch.optim", "torch.utils", "torch.utils.data"):
+# obp needs torch only for its policy learners, which these estimators do not use.
+for module in ("torch", "obp.policy", "obp.policy.policy_type", "obp.dataset"):
     sys.modules.setdefault(module, MagicMock(Tensor=type("Tensor", (), {}), __spec__=None))
 from obp.ope import DoublyRobust, SelfNormalizedInverseProbabilityWeighting  # noqa: E402
 

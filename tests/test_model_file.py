@@ -1,5 +1,7 @@
+import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +30,15 @@ def test_a_bad_file_gets_a_clear_error(saved, change, message):
     saved.write_bytes(change(saved.read_bytes()))
     with pytest.raises(adrank.InputError, match=message):
         adrank.load(saved)
+
+
+@pytest.mark.parametrize("version", range(1, file.FORMAT_VERSION + 1))
+def test_a_model_of_every_format_gives_the_answers_that_it_gave(version):
+    stem = Path(__file__).with_name("models") / f"format-{version}"
+    model = adrank.load(stem.with_suffix(".adrank"))
+    for answer in json.loads(stem.with_suffix(".json").read_text("utf-8")):
+        expected = [pytest.approx(ad, rel=1e-4) for ad in answer["decision"]["ads"]]
+        assert model.rank(answer["request"]).to_dict()["ads"] == expected != []
 
 
 def test_a_failed_save_leaves_the_old_file(model, saved, monkeypatch):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adrank.learn.forest import Trees
+from adrank.runtime.progress import warn
 from adrank.runtime.threads import worker_count
 
 MAX_ROUNDS, PATIENCE = 400, 20
@@ -38,7 +39,11 @@ class TreeRows(NamedTuple):
 
 def grow(rows: TreeRows, rising: list[bool], categories: list[int], stop: TreeRows | int) -> Trees | None:
     """`stop` is a number of trees, or rows on which to choose it. None if no tree helps."""
-    import lightgbm
+    try:
+        import lightgbm
+    except OSError as error:
+        warn("No trees are grown: LightGBM needs OpenMP, the package libgomp1 or libomp (%s).", error)
+        return None
 
     def dataset(part: TreeRows, **options: Any) -> Any:
         return lightgbm.Dataset(
