@@ -14,7 +14,7 @@ import polars as pl
 import adrank
 
 # obp needs torch only for its policy learners, which these estimators do not use.
-for module in ("torch", "obp.policy", "obp.policy.policy_type", "obp.dataset"):
+for module in ("torch", "obp.policy", "obp.dataset", "obp.simulator", "obp.simulator.simulator"):
     sys.modules.setdefault(module, MagicMock(Tensor=type("Tensor", (), {}), __spec__=None))
 from obp.ope import DoublyRobust, SelfNormalizedInverseProbabilityWeighting  # noqa: E402
 
