@@ -53,7 +53,7 @@ class Embeddings(Struct, dict=True):
     def tokenizer(self) -> Any:
         from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_buffer(self.tokenizer_json.tobytes())
+        tokenizer = Tokenizer.from_str(self.tokenizer_json.tobytes().decode())
         tokenizer.no_padding()
         return tokenizer
 
