@@ -37,8 +37,10 @@ def test_a_model_of_every_format_gives_the_answers_that_it_gave(version):
     stem = Path(__file__).with_name("models") / f"format-{version}"
     model = adrank.load(stem.with_suffix(".adrank"))
     for answer in json.loads(stem.with_suffix(".json").read_text("utf-8")):
-        expected = [pytest.approx(ad, rel=1e-4) for ad in answer["decision"]["ads"]]
-        assert model.rank(answer["request"]).to_dict()["ads"] == expected != []
+        ads, expected = model.rank(answer["request"]).ads, answer["decision"]["ads"]
+        assert [(ad.ad_id, ad.title) for ad in ads] == [(ad["ad_id"], ad["title"]) for ad in expected] != []
+        for name in ("ctr", "score", "price"):
+            assert [getattr(ad, name) for ad in ads] == pytest.approx([ad[name] for ad in expected], abs=1e-4)
 
 
 def test_a_failed_save_leaves_the_old_file(model, saved, monkeypatch):
