@@ -10,6 +10,8 @@ import numpy as np
 
 from adrank.data.ragged import Sparse, take_runs
 
+SHARD_ROWS = 32_768
+
 
 class Shard(NamedTuple):
     offsets: np.ndarray  # uint32 (requests + 1), into rows

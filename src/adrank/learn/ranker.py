@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from adrank.data.ragged import INDEX, Sparse, group_by, take_runs
-from adrank.learn.design import Design, Shard
+from adrank.learn.design import SHARD_ROWS, Design, Shard
 from adrank.learn.losses import MARGINS, Loss
 from adrank.learn.newton import minimise
 from adrank.learn.objective import Objective
@@ -16,7 +16,6 @@ from adrank.runtime.errors import InputError
 from adrank.runtime.jit import kernel
 from adrank.runtime.threads import thread_map
 
-SHARD_ROWS = 32_768
 # The preconditioner inverts a matrix of this size.
 MAX_DENSE_COLUMNS = 1024
 # A column this full is cheaper to keep dense.

@@ -80,13 +80,13 @@ class Finder:
         for widening in WIDENINGS:
             count = widening * max(USUAL_COUNT, request.slots)
             rows = self.for_text("query" if self.scene.query.keys[0] else "page", count)[0]
-            keys = inventory.ads.keys[rows]
-            # An advertiser gets one slot, so one with many good ads must not hide all the others.
-            if len(rows) < count or len(
-                set(advertisers_of(self.scene.ad, rows, keys).tolist())
-            ) >= request.slots + (inventory.bids is not None):
+            if len(rows) < count or self._advertisers(rows) >= request.slots + (inventory.bids is not None):
                 break
-        return Candidates(rows, keys)
+        return Candidates(rows, inventory.ads.keys[rows])
+
+    def _advertisers(self, rows: np.ndarray) -> int:
+        """An advertiser gets one slot, so one with many good ads must not hide all the others."""
+        return len(set(advertisers_of(self.scene.ad, rows, self.content.inventory.ads.keys[rows]).tolist()))
 
     def _given(self, request: Request) -> Candidates:
         inventory = self.content.inventory
@@ -154,10 +154,7 @@ class Finder:
             found = [first_eligible(inventory.rules, ask, inventory.popular, count)]
             if len(found[0]) < count:
                 return np.sort(found[0])
-            if (
-                len(set(advertisers_of(self.scene.ad, found[0], inventory.ads.keys[found[0]]).tolist()))
-                > slots
-            ):
+            if self._advertisers(found[0]) > slots:
                 break
         for side in ("user", "page"):
             liked = getattr(self.scene, side).categories.take(self.asker[side]).columns

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from adrank.data.times import DAY
 from adrank.metrics.clicks import sigmoid
 from adrank.simulate import wording
 from adrank.simulate.wording import CATEGORIES, OFFERS, PRODUCTS, PRODUCTS_A_CATEGORY, SITES, STYLES
 
-START, DAYS, DAY = 1_767_225_600, 28, 86_400
+START, DAYS = 1_767_225_600, 28
 SEEN_SHARE = 0.69
 LATE_SHARE = 0.2
 TASTES = 3

@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from adrank.data.ragged import group_by
+from adrank.data.times import DAY
 from adrank.data.writing import write_table
 from adrank.runtime.errors import InputError
 from adrank.runtime.files import check_writable
 from adrank.runtime.threads import thread_map
-from adrank.simulate.market import DAY, DAYS, SEEN_SHARE, START, Market, Requests, ids, long_tail
+from adrank.simulate.market import DAYS, SEEN_SHARE, START, Market, Requests, ids, long_tail
 from adrank.simulate.wording import CATEGORIES, OTHER_NAMES, PRODUCTS, PRODUCTS_A_CATEGORY, SITES, STYLES
 
 CANDIDATES, FEWEST_SHOWN, MOST_SHOWN = 20, 3, 13

@@ -9,13 +9,13 @@ from adrank.data.batch import Batch
 from adrank.data.ragged import INDEX, Sparse, lengths_of
 from adrank.features.exposure import PLACES, places_of
 from adrank.features.lists import list_columns
-from adrank.learn.design import Design, Shard
+from adrank.learn.design import SHARD_ROWS, Design, Shard
 from adrank.learn.losses import Loss
 from adrank.learn.newton import minimise
 from adrank.learn.objective import Objective
 from adrank.metrics.clicks import log_losses, sigmoid
 from adrank.model.scorer import ListStage, Scorer
-from adrank.training.examples import SHARD_ROWS, Examples
+from adrank.training.examples import Examples
 from adrank.training.linear import Linear
 from adrank.training.methods import POINTWISE
 from adrank.training.sigmoid import matching_level

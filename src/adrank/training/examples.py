@@ -13,11 +13,9 @@ from adrank.data.ragged import INDEX, Sparse, take_runs
 from adrank.features.encoding import Scene
 from adrank.features.features import Features
 from adrank.features.placement import Placement
-from adrank.learn.design import Design, Shard
+from adrank.learn.design import SHARD_ROWS, Design, Shard
 from adrank.runtime.threads import ahead, thread_map
 from adrank.training.folds import History, Period
-
-SHARD_ROWS = 32_768
 
 
 class Piece(NamedTuple):

@@ -96,9 +96,7 @@ def fit_method(material: Material, method: Method, C: float | None = None) -> Fi
             trees = trees if trees and beat_chance(trees, parts[-1]) else None
         calibration, ctr = _calibrate(material, method, chosen, trees)
     final = fit_linear(fitted_on(everything, method), chosen.loss, chosen.C, chosen.weights)
-    if trees and calibration.tree_share:
-        trees = _regrow(material, chosen, parts, trees)
-    trees = trees if calibration.tree_share else None
+    trees = _regrow(material, chosen, parts, trees) if trees and calibration.tree_share else None
     if method.level != "own":
         calibration.level += _level_after_refit(material, method, _Stack(final, trees, calibration), ctr)
     scorer = calibration.scorer(everything, final)

@@ -13,11 +13,11 @@ import numpy as np
 
 from adrank.data.batch import Batch
 from adrank.data.keys import KEY
+from adrank.data.times import DAY
 from adrank.features.encoding import Scene
 from adrank.features.features import Features
 
 FOLDS, LOTS = 8, 24
-DAY = 86_400
 MOST_PERIODS = 28
 # A recent count loses half its weight over this share of the log's time.
 HALF_LIFE = 0.125
