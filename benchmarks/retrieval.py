@@ -122,10 +122,10 @@ def speed(ads, judgments, folder):
 
     inventory, asked = model.content.inventory, []
     for query in queries:
-        finder = model._decider.finder(parse_request({"query": query}))
-        terms = finder.scene.query.texts.terms
+        encoded = model._decider.encode([model._decider.check(parse_request({"query": query}))])
+        terms = encoded.scene.query.texts.terms
         asked.append(
-            (inventory.by_words, terms.tfidf.columns, terms.impacts, inventory.rules, finder.ask, 100)
+            (inventory.by_words, terms.tfidf.columns, terms.impacts, inventory.rules, encoded.asks[0], 100)
         )
     for own in asked[:200]:
         assert np.array_equal(search_words(*own), exhaustive(*own[:3], len(ads)))

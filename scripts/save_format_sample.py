@@ -13,10 +13,10 @@ from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models
 
 import adrank
-from adrank.model.file import FORMAT_VERSION
+from adrank.data.container import MODEL
 from adrank.simulate.traffic import simulate
 
-STEM = Path(__file__).parents[1] / "tests" / "models" / f"format-{FORMAT_VERSION}"
+STEM = Path(__file__).parents[1] / "tests" / "models" / f"format-{MODEL.version}"
 
 
 def main():

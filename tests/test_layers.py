@@ -13,6 +13,7 @@ LAYERS = [
     "model",
     "features",
     "retrieval",
+    "keywords",
     "learn auction metrics text",
     "data",
     "runtime",

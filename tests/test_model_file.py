@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import adrank
-from adrank.model import file
+from adrank.data import container
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def test_a_bad_file_gets_a_clear_error(saved, change, message):
         adrank.load(saved)
 
 
-@pytest.mark.parametrize("version", range(1, file.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, container.MODEL.version + 1))
 def test_a_model_of_every_format_gives_the_answers_that_it_gave(version):
     stem = Path(__file__).with_name("models") / f"format-{version}"
     model = adrank.load(stem.with_suffix(".adrank"))
@@ -49,7 +49,7 @@ def test_a_failed_save_leaves_the_old_file(model, saved, monkeypatch):
     def no_space(_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(file.os, "fsync", no_space)
+    monkeypatch.setattr(container.os, "fsync", no_space)
     with pytest.raises(adrank.InputError, match="No space"):
         model.save(saved)
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]

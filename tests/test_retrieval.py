@@ -52,8 +52,10 @@ def test_the_pruned_search_gives_exactly_an_exhaustive_scans_ads(many, floor, co
     inventory = model.content.inventory
     index = inventory.by_words
     for query in queries:
-        finder = model._decider.finder(parse_request({"query": query, "floor": floor}))
-        (_, words, _), shares = finder.scene.query.texts.terms
+        encoded = model._decider.encode(
+            [model._decider.check(parse_request({"query": query, "floor": floor}))]
+        )
+        (_, words, _), shares = encoded.scene.query.texts.terms
         scores = np.zeros(len(inventory), np.int64)
         for word, share in zip(words, shares.tolist(), strict=True):
             span = slice(*index.offsets[word : word + 2]) if word < len(index.bounds) else slice(0)
@@ -61,7 +63,7 @@ def test_the_pruned_search_gives_exactly_an_exhaustive_scans_ads(many, floor, co
         scores *= inventory.bids[: len(scores)] >= floor * 1e6
         expected = np.argsort(-scores, kind="stable")[: min(count, np.count_nonzero(scores))]
         assert (
-            search_words(index, words, shares, inventory.rules, finder.ask, count).tolist()
+            search_words(index, words, shares, inventory.rules, encoded.asks[0], count).tolist()
             == expected.tolist()
         )
 
@@ -71,10 +73,12 @@ def test_clusters_find_most_of_the_nearest_ads(many):
     inventory, found = model.content.inventory, []
     vectors = inventory.catalog.encoded.texts.vectors
     for query in queries:
-        finder = model._decider.finder(parse_request({"query": query}))
-        asked = finder.scene.query.texts.vectors
+        encoded = model._decider.encode([model._decider.check(parse_request({"query": query}))])
+        asked = encoded.scene.query.texts.vectors
         dots = vectors.astype(int) @ asked[0].astype(int)
-        near = search_vectors(inventory.by_meaning, vectors, asked, 0.01, inventory.rules, finder.ask, 10)
+        near = search_vectors(
+            inventory.by_meaning, vectors, asked, 0.01, inventory.rules, encoded.asks[0], 10
+        )
         found += list(dots[near] >= np.sort(dots)[-10])
     assert len(inventory.by_meaning.centres) > 1 and np.mean(found) > 0.8
 
@@ -273,3 +277,17 @@ def test_judgments_by_hand(cli):
     assert (result["queries"], result["recall_at_100"], result["empty_share"]) == (2, 0.25, 0.5)
     assert result["ndcg_at_10"] == pytest.approx(second / (1 + second) / 2)
     assert cli("inspect", "j.csv", "--json")["kind"] == "judgments"
+
+
+def test_requests_decided_together_get_the_decisions_that_they_get_alone(model):
+    kinds = [
+        {"query": "dog food", "user_id": "u1", "explain": True},
+        {"query": "zzzzqq"},
+        {"page": {"id": "p2"}, "site": "news", "floor": 0.6},
+        {"page": {"text": "A review of the espresso machine"}, "explain": True},
+        {"candidates": ["a3", "a4", "nothing"], "slots": 1},
+        {"user_id": "u2", "categories": ["pets"]},
+        {"query": "puppy kibble", "slots": 0},
+    ]
+    requests = [one | {"request_id": number} for number, one in enumerate(kinds * 10)]
+    assert model.rank_all(requests) == list(map(model.rank, requests))

@@ -41,11 +41,3 @@ def test_a_pages_title_outweighs_its_body_and_its_menu_does_not_count():
     html = f"<title>Choosing a tent</title><nav><a href=x>Mortgage</a></nav><main>{body}</main>"
     assert found(["kettle", "tent", "mortgage"], page={"html": html})[:1] == ["tent"]
     assert "mortgage" not in found(["kettle", "tent", "mortgage"], page={"html": html})
-
-
-@pytest.mark.parametrize(
-    ("html", "message"), [("<div>" * 20_000, "nests"), ("x" * 5_000_001, "longer")], ids=["deep", "long"]
-)
-def test_a_page_past_a_limit_is_refused(html, message):
-    with pytest.raises(adrank.InputError, match=message):
-        found(["tent"], page={"html": html})

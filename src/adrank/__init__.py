@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from adrank.model.request import Decision as Decision
     from adrank.runtime.errors import InputError as InputError
     from adrank.training.compare import compare as compare
+    from adrank.training.keywords import compare_keywords as compare_keywords
+    from adrank.training.keywords import extract_keywords as extract_keywords
+    from adrank.training.keywords import train_keywords as train_keywords
     from adrank.training.train import train as train
 
 __version__ = "0.1.0"
@@ -22,6 +25,9 @@ _HOMES = {
     "Model": "model.model",
     "PairwiseRanker": "learn.ranker",
     "compare": "training.compare",
+    "compare_keywords": "training.keywords",
+    "extract_keywords": "training.keywords",
+    "train_keywords": "training.keywords",
     "evaluate": "model.logs",
     "load": "model.model",
     "train": "training.train",

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from adrank.data.keys import slot_of
-from adrank.data.ragged import owners_of
 from adrank.data.table import NO_MONEY
 from adrank.runtime.jit import kernel, signed
 
@@ -37,16 +36,41 @@ class Outcome(NamedTuple):
     position: np.ndarray  # from 1, or one of LOSSES
     price: np.ndarray  # NO_MONEY unless shown and priced
     next_row: np.ndarray  # the ad that set the price, or -1
+    order: np.ndarray  # not by row: each auction's rows from the best
 
 
-def run_auctions(bidders: Bidders, slots: np.ndarray, floor: int) -> Outcome:
+def run_auctions(bidders: Bidders, slots: np.ndarray, floor: int | np.ndarray) -> Outcome:
+    """`slots`, and `floor` unless it is one number, have a value for each auction."""
     offsets, q, bid, advertiser, id_order = bidders
-    keys = [id_order, -q, -q if bid is None else -(bid * q)]
-    order = np.lexsort([*keys, owners_of(offsets)] if len(slots) > 1 else keys)
-    return Outcome(*_award(offsets, order, q, _UNPRICED if bid is None else bid, advertiser, slots, floor))
+    order = _order(offsets, q if bid is None else bid * q, q, id_order.astype(np.int64, copy=False))
+    floors = np.zeros(len(slots), np.int64) + floor
+    return Outcome(
+        *_award(offsets, order, q, _UNPRICED if bid is None else bid, advertiser, slots, floors), order
+    )
 
 
 _UNPRICED = np.empty(0, np.int64)
+
+
+@kernel
+def _order(offsets: np.ndarray, value: np.ndarray, q: np.ndarray, id_order: np.ndarray) -> np.ndarray:
+    """A Shell sort within each auction."""
+    order = np.arange(len(q))
+    for auction in range(len(offsets) - 1):
+        start, stop, gap = signed(offsets[auction]), signed(offsets[auction + 1]), 1
+        while gap < (stop - start) // 9:
+            gap = 3 * gap + 1
+        while gap:
+            for at in range(start + gap, stop):
+                row, to = order[at], at
+                while to >= start + gap:
+                    other = order[to - gap]
+                    if (value[other], q[other], -id_order[other]) >= (value[row], q[row], -id_order[row]):
+                        break
+                    order[to], to = other, to - gap
+                order[to] = row
+            gap //= 3
+    return order
 
 
 @kernel
@@ -57,11 +81,11 @@ def _award(
     bid: np.ndarray,
     advertiser: np.ndarray,
     slots: np.ndarray,
-    floor: int,
+    floors: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     position, price, next_row = np.zeros(len(q), np.int64), np.full(len(q), NO_MONEY), np.full(len(q), -1)
     for auction in range(len(slots)):
-        size = 8
+        size, floor = 8, floors[auction]
         while size < 2 * (offsets[auction + 1] - offsets[auction]):
             size *= 2
         entered, place, above = np.full(size, -1, np.int32), 0, -1

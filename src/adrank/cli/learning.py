@@ -52,8 +52,10 @@ def train(
     loss: Annotated[str | None, Option(help="Of pairwise: squared_hinge, logistic or smooth_hinge.")] = None,
     c: Annotated[float | None, Option("--C", help="Fix C instead of choosing it on validation data.")] = None,
     retrieval: Annotated[
-        str, Option(help="How ads are found: words, clicks, and meaning or topics (LDA).")
-    ] = "words,meaning,clicks",
+        str, Option(help="How ads are found. topics (LDA) may stand in place of meaning.")
+    ] = "words,meaning,keywords,categories,clicks",
+    taxonomy: o.Taxonomy = None,
+    extractor: Annotated[Path | None, Option(help="For pages: what `adrank keywords train` wrote.")] = None,
     embeddings: Annotated[
         str | None, Option(help="Other word vectors: a Model2Vec folder or hub name.")
     ] = None,
@@ -64,7 +66,7 @@ def train(
     json: o.Json = False,
 ) -> None:
     """Fit a model to a click log, a table of ads, or both."""
-    o.check_output(output, logs, ads, users, pages, clicks)
+    o.check_output(output, logs, ads, users, pages, clicks, taxonomy, extractor)
     model = adrank.train(
         logs or None,
         ads=ads,
@@ -80,6 +82,8 @@ def train(
         prior_ctr=prior_ctr,
         retrieval=retrieval.replace(",", " ").split(),
         embeddings=embeddings,
+        taxonomy=taxonomy,
+        extractor=extractor,
         **o.reading(column, ignore, encoding),
     )
     model.save(output)
@@ -163,6 +167,7 @@ def compare(
     pages: o.Pages = None,
     clicks: o.Clicks = None,
     feature: o.Features = None,
+    taxonomy: o.Taxonomy = None,
     method: Annotated[list[str] | None, Option(help=f"Only these, of {o.METHOD_NAMES}.")] = None,
     per_site: o.PerSite = False,
     cold_start: Annotated[
@@ -184,6 +189,7 @@ def compare(
         pages=pages,
         clicks=clicks,
         features=feature or [],
+        taxonomy=taxonomy,
         methods=method or [],
         cold_start=cold_start,
         per_site=per_site,

@@ -4,12 +4,13 @@ import atexit
 import gc
 import logging
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from adrank import __version__
-from adrank.cli import learning, market, ranking, what_if
+from adrank.cli import keywords, learning, market, ranking, what_if
 from adrank.cli.output import Progress, inert
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import logger
@@ -21,18 +22,21 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    market.demo,
-    market.simulate,
-    learning.inspect,
-    learning.train,
-    learning.predict,
-    learning.evaluate,
-    learning.compare,
-    what_if.what_if,
-    ranking.rank,
-):
-    app.command()(command)
+
+
+def _add(group: typer.Typer, *commands: Callable[..., None]) -> typer.Typer:
+    for command in commands:
+        group.command()(command)
+    return group
+
+
+def _add_group(name: str, purpose: str, *commands: Callable[..., None]) -> None:
+    app.add_typer(_add(typer.Typer(no_args_is_help=True), *commands), name=name, help=purpose)
+
+
+_add(app, market.demo, market.simulate, learning.inspect, learning.train, learning.predict)
+_add(app, learning.evaluate, learning.compare, what_if.what_if, ranking.rank)
+_add_group("keywords", "Find what pages are about.", keywords.extract, keywords.train, keywords.compare)
 _PROGRESS = Progress()
 
 

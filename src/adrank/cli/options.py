@@ -19,6 +19,7 @@ Ads = Annotated[list[Path] | None, Option(help="The ads table.")]
 Users = Annotated[list[Path] | None, Option(help="The users table.")]
 Pages = Annotated[list[Path] | None, Option(help="The pages table.")]
 Clicks = Annotated[list[Path] | None, Option(help="Clicks in a file of their own, by request_id and ad_id.")]
+Taxonomy = Annotated[Path | None, Option(help="Categories for the ads, pages and queries that have none.")]
 Features = Annotated[
     list[str] | None, Option(metavar="COL", help="A further column of the log to learn from.")
 ]

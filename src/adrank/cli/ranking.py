@@ -32,7 +32,8 @@ def rank(
     json: o.Json = False,
 ) -> None:
     """Find, score and price ads for a query, a page or a user."""
-    from adrank.model.request_files import read_page, read_requests
+    from adrank.data.decoding import read_page
+    from adrank.model.request_files import read_requests
 
     if requests and (query is not None or page):
         raise InputError("--requests holds whole requests. Give it without --query and --page.")
@@ -50,16 +51,13 @@ def rank(
         "explain": explain,
     }
     # All are decided before any is printed, so that a bad line leaves no half answer.
-    decisions = []
-    for place, request in read_requests(requests, given) if requests else [("", given)]:
-        try:
-            decisions.append(
-                (f"Ads for {place or repr(query or str(page or 'this request'))}", loaded.rank(request))
-            )
-        except InputError as error:
-            raise InputError(f"{place}: {error}" if place else str(error)) from error
-    for title, decision in decisions:
+    placed = dict(read_requests(requests, given) if requests else [("", given)])
+    try:
+        decisions = loaded.rank_all(placed.values())
+    except InputError as error:
+        raise InputError(f"{list(placed)[error.number or 0]}: {error}" if requests else str(error)) from error
+    for place, decision in zip(placed, decisions, strict=True):
         if json:
             print_json(decision)
         else:
-            show_decision(decision, title)
+            show_decision(decision, f"Ads for {place or repr(query or str(page or 'this request'))}")

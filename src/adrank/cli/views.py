@@ -84,12 +84,16 @@ def show_decision(decision: "Decision", title: str) -> None:
         print_table(title, ["#", "ad", "title", "ctr", "bid", "price"], rows, 3)
     else:
         print_line(f"{title}: none is suitable.")
+    if decision.keywords:
+        print_line(f"The page's keywords: {', '.join(decision.keywords)}")
     for ad in decision.ads:
         if why := ad.explanation:
             print_line()
             print_line(
                 f"{ad.position}. {ad.ad_id}: score {ad.score:+.3f} (log-odds), base {why['base']:+.3f}"
             )
+            if "keyword" in why:
+                print_line(f"   Matches the keyword {why['keyword']!r}, by {why['keyword_matched_by']}.")
             print_line("   " + ", ".join(f"{group} {effect:+.3f}" for group, effect in why["groups"].items()))
             for feature in why["features"]:
                 print_line(f"   {feature['effect']:+.3f}  {feature['name']}")

@@ -140,3 +140,9 @@ def campaign_has_one_budget(ads: Frame) -> None:
             _refuse(
                 ads, differs & pl.col("campaign_id").is_not_null(), problem, "Give all its ads the same one."
             )
+
+
+def parent_is_listed(taxonomy: Frame, known: list[str]) -> None:
+    if "parent" in taxonomy.values:
+        stray = ~pl.col("parent").is_in([*known, "0", "-1"])
+        _refuse(taxonomy, stray, "the parent {parent!r} is no category", "Add it, or leave the cell empty.")

@@ -1,7 +1,9 @@
 """A file as bytes, and bytes as text."""
 
+import codecs
 import gzip
 import io
+import re
 import zlib
 from pathlib import Path
 
@@ -20,6 +22,7 @@ ENCODINGS = [
         *(f"cp{page}" for page in range(1250, 1259)),
     ],
 ]
+_MARKUP = re.compile(r"<(!doctype|html|head|body|title|p|div|h1)[\s>]", re.I)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -50,3 +53,18 @@ def decode(data: bytes, place: str, encoding: str | None = None) -> tuple[str, s
         raise InputError(
             f"{place}: cannot be read as {encoding} ({error}). Name its encoding with --encoding."
         ) from error
+
+
+def read_page(path: Path, encoding: str | None = None) -> dict[str, str]:
+    """A file as a page's `html` or its `text`."""
+    data = read_bytes(path)
+    is_html = path.name.lower().removesuffix(".gz").endswith((".html", ".htm", ".xhtml"))
+    if not is_html or encoding or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = decode(data, str(path), encoding)[0] if data else ""
+        if not (is_html or _MARKUP.search(text)):
+            return {"text": text}
+        if encoding or b"\0" in data:
+            return {"html": text}
+    from resiliparse.parse.encoding import bytes_to_str, detect_encoding
+
+    return {"html": bytes_to_str(data, detect_encoding(data) or "utf-8", fallback_encodings=())}

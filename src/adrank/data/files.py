@@ -165,17 +165,31 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
-def _read_csv(text: str, place: str, score: HeaderScore, encoding: str) -> RawTable:
+def _delimiter_of(sample: str, score: HeaderScore) -> str:
+    """The one that makes the best header, since rows of text or of lists are full of the others."""
+    fits = {
+        delimiter: max(
+            map(score, islice(_records(sample, delimiter, strict=False), HEADER_WITHIN_ROWS)), default=0
+        )
+        for delimiter in ",;\t|"
+    }
+    best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
+    if len(best) == 1:
+        return best[0]
     import clevercsv
 
+    dialect = clevercsv.Detector().detect(sample, delimiters=best)
+    return (dialect and dialect.delimiter) or best[0]
+
+
+def _read_csv(text: str, place: str, score: HeaderScore, encoding: str) -> RawTable:
     if (nul := text.find("\0")) >= 0:
         line = text.count("\n", 0, nul) + 1
         raise InputError(
             f"{place}, line {line}: there is a NUL character, so the file is damaged. Export it again."
         )
     sample = "".join(islice(_lines(text), 2 * HEADER_WITHIN_ROWS))[:100_000]
-    dialect = clevercsv.Detector().detect(sample, delimiters=",;\t|")
-    delimiter = (dialect and dialect.delimiter) or ","
+    delimiter = _delimiter_of(sample, score)
     top = list(islice(_records(text, delimiter, strict=False), HEADER_WITHIN_ROWS))
     at = _header_row(top, score)
     width = len(top[at])

@@ -138,7 +138,8 @@ def _columns_of(
             )
     frame = pl.DataFrame(thread_map(stripped, table.frame.get_columns()))
     described = [headers[name] for name in ("request_id", "title", "user_id") if name in headers]
-    blank, total = _blank_and_total_rows(frame, identity or [headers[schema.needed[0]]], described)
+    identifying = identity or [headers.get(schema.needed[0], table.headers[0])]
+    blank, total = _blank_and_total_rows(frame, identifying, described)
     reasons: dict[str, Any] = {
         "title": table.title_rows,
         "blank": frame[ROW].filter(blank),

@@ -11,10 +11,12 @@ from adrank.data.frames import Frame, header_score, understand
 from adrank.data.log import Log, arrange, join_clicks
 from adrank.data.schema import (
     ADS,
+    DOCUMENTS,
     JUDGMENTS,
     LOG,
     PAGES,
     SCHEMAS,
+    TAXONOMY,
     USERS,
     Reading,
     Schema,
@@ -41,7 +43,10 @@ def _inspect(source: Source, reading: Reading, clicks: Source | None) -> tuple[d
     tables = read_raw(source, "given", partial(header_score, SCHEMAS, reading), reading.encoding)
     schema = LOG if clicks else _schema_of(tables[0], reading)
     frame = understand(
-        tables, schema, reading, optional=["click"] if clicks or not _has_clicks(tables[0], reading) else []
+        tables,
+        schema,
+        reading,
+        optional=["text"] + ["click"] * (bool(clicks) or not _has_clicks(tables[0], reading)),
     )
     notes = join_clicks(frame, clicks, reading) if clicks else []
     summary = describe(frame)
@@ -49,7 +54,7 @@ def _inspect(source: Source, reading: Reading, clicks: Source | None) -> tuple[d
         summary |= _log_counts(arrange(frame, reading))
         if "click" not in frame.values:
             notes.append("No column is click. To train, name it with --column click=NAME or give --clicks.")
-    elif schema is not JUDGMENTS:
+    elif schema in (ADS, USERS, PAGES):
         checked_table(frame)
     if "bid" in frame.values and frame.values["bid"].count():
         bids = frame.values["bid"].drop_nulls().to_numpy() / MICROS
@@ -87,6 +92,12 @@ def _schema_of(table: RawTable, reading: Reading) -> Schema:
         return LOG if of_log & {"user_id", "query", "page_id"} else ADS
     if "user_id" in of_log or "page_id" in of_log:
         return PAGES if "page_id" in of_log else USERS
+    if found["documents"] & {"text", "html"} and (
+        "keywords" in found["documents"] or "id" not in found["documents"]
+    ):
+        return DOCUMENTS
+    if "name" in found["taxonomy"] and found["taxonomy"] & {"parent", "tier_1"}:
+        return TAXONOMY
     if "ad_id" in found["ads"]:
         return PAGES if found["pages"] & {"text", "html"} else ADS
     raise InputError(

@@ -88,7 +88,7 @@ def sort_start(values: np.ndarray, count: int) -> None:
 
 
 @leaf
-def place_in(ordered: np.ndarray, value: int) -> int:
+def place_in(ordered: np.ndarray, value: int | np.integer) -> int:
     """Where a sorted array has `value`, or -1."""
     low, high = 0, len(ordered)
     while low < high:

@@ -128,7 +128,29 @@ JUDGMENTS = Schema(
     {"ad_id": "id", "query": "text", "grade": "number"},
     {"ad_id": f"{_AD_ID} / product_uid", "query": LOG.synonyms["query"], "grade": "relevance / rating label"},
 )
-SCHEMAS = [LOG, ADS, USERS, PAGES, JUDGMENTS]
+DOCUMENTS = Schema(
+    "documents",
+    ["text"],
+    {"id": "id", **dict.fromkeys(["url", "title", "text", "html"], "text"), "keywords": "list"},
+    {
+        "id": "document_id doc_id page_id",
+        "text": "body content / abstract article document",
+        "keywords": "keyphrases key_phrases / keyword tags labels",
+    },
+)
+TIERS = [f"tier_{level}" for level in range(1, 9)]
+TAXONOMY = Schema(
+    "taxonomy",
+    ["name"],
+    {"id": "id", "parent": "id", **dict.fromkeys(["name", *TIERS], "text")},
+    {
+        "id": "unique_id category_id",
+        "parent": "parent_id",
+        "name": "category_name / category categories path / title label",
+        **{tier: tier.replace("tier", "level") for tier in TIERS},
+    },
+)
+SCHEMAS = [LOG, ADS, USERS, PAGES, JUDGMENTS, DOCUMENTS, TAXONOMY]
 
 _ACTIVE = "active enabled eligible live running serving delivering approved published on true yes 1"
 _NOT_ACTIVE = (

@@ -9,14 +9,14 @@ from adrank.data.keys import KEY, KeyIndex, keys_of, mix, slot_of
 from adrank.data.ragged import INDEX, Sparse, owners_of
 from adrank.data.schema import ADS, HIERARCHY, PAGES
 from adrank.data.table import Table
+from adrank.features.categories import Family, categorised
+from adrank.features.documents import KeywordFinder, ad_document, page_document
 from adrank.features.fields import ID, Field, LabelField, NumberField, labels_of
 from adrank.runtime.jit import kernel
 from adrank.text.language import Language, Texts
-from adrank.text.pages import PAGE_WEIGHTS, page_texts
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
 
-AD_WEIGHTS = {"title": 2.0, "keywords": 2.0, "description": 1.0, "categories": 0.5}
 BLANK = Table.of([""])
 # Two empty rows: one for no id, and one for every id that a table lacks.
 NOBODY = Table.of(["", "\0"])
@@ -74,14 +74,6 @@ def _rows_of(known: np.ndarray, slots: np.ndarray, keys: np.ndarray) -> np.ndarr
         row = slots[slot_of(known, slots, key)]
         rows[at] = row if row >= 0 else len(known) + (key > 0)
     return rows
-
-
-def document_of(side: str, table: Table, tokeniser: Tokeniser) -> Document:
-    """Of ads or of pages."""
-    if side == "page":
-        return Document.of(list(zip(*page_texts(table), strict=True)), PAGE_WEIGHTS, tokeniser)
-    present = [name for name in AD_WEIGHTS if name in table.labels] or ["title"]
-    return Document.of(list(map(table.texts, present)), [AD_WEIGHTS[name] for name in present], tokeniser)
 
 
 def query_table(queries: list[str]) -> Table:
@@ -174,11 +166,21 @@ def _lineage(ads: Table) -> np.ndarray:
 class Vocabulary(Struct):
     language: Language
     encoders: dict[str, Encoder]
+    keywords: KeywordFinder | None = None
+    families: list[Family] = []  # of categories
 
     def encode(self, side: str, table: Table, document: Document | None = None) -> Encoded:
+        texts = self.read(side, table, document)
+        return self.encoders[side].encode(self.categorised(table, texts), texts)
+
+    def read(self, side: str, table: Table, document: Document | None = None) -> Texts:
         if document is None and side == "query":
             document = Document.of([self.language.corrected(table.ids.tolist())], [1.0], Tokeniser())
-        elif document is None and side in ("ad", "page"):
-            document = document_of(side, table, Tokeniser())
-        texts = Texts.none(len(table)) if document is None else self.language.read(side, document)
-        return self.encoders[side].encode(table, texts)
+        elif document is None and side == "ad":
+            document = ad_document(table, Tokeniser())
+        elif document is None and side == "page":
+            document = page_document(table, Tokeniser(), self.keywords)
+        return Texts.none(len(table)) if document is None else self.language.read(side, document)
+
+    def categorised(self, table: Table, texts: Texts) -> Table:
+        return categorised(table, texts.vectors, self.families) if texts.vectors.shape[1] else table

@@ -123,7 +123,8 @@ def _groups(
         )
 
     yield from (Match.of(side, words) for side in ("query", "page") if {side, "ad"} <= worded)
-    yield from (CommonCategories.of(side) for side in ("page", "user") if {side, "ad"} <= categorised)
+    sides = ("page", "user", "query") if extended else ("page", "user")
+    yield from (CommonCategories.of(side) for side in sides if {side, "ad"} <= categorised)
     for side in ("user", "context", "page", "site") if extended else ("user", "context"):
         ad_tags = encoders["ad"].tag_count
         if width := encoders[side].tag_count * ad_tags * (side != "site" or side in present):

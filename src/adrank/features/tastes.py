@@ -42,7 +42,7 @@ class Tastes(Group):
 
     def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
         user = self.trails.users.find(scene.user.keys[batch.user])
-        if user.max() < 0:
+        if user.max(initial=-1) < 0:
             return
         trail, words = (batch.offsets, user, self.surplus, self.due), len(out) - len(BANDS) - 1
         affinities(*trail, self.seen_columns, batch.ad, scene.ad.columns, self.field_of, out)

@@ -37,7 +37,9 @@ class TreeRows(NamedTuple):
         return TreeRows(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
 
-def grow(rows: TreeRows, rising: list[bool], categories: list[int], stop: TreeRows | int) -> Trees | None:
+def grow(
+    rows: TreeRows, rising: list[bool], categories: list[int], stop: TreeRows | int, **changes: Any
+) -> Trees | None:
     """`stop` is a number of trees, or rows on which to choose it. None if no tree helps."""
     try:
         import lightgbm
@@ -56,6 +58,7 @@ def grow(rows: TreeRows, rising: list[bool], categories: list[int], stop: TreeRo
         )
 
     settings = _SETTINGS | {"num_threads": worker_count(), "monotone_constraints": list(map(int, rising))}
+    settings |= changes
     training = dataset(rows)
     if isinstance(stop, int):
         booster = lightgbm.train(settings, training, stop)

@@ -1,7 +1,8 @@
-"""A request's page and context as tables of one row, with the values that a file would have given."""
+"""A request's page and context as tables, with the values that a file would have given."""
 
 import math
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from adrank.data.schema import Reading, plain_name
 from adrank.data.table import Labels, Table
 from adrank.model.request import Page, Value, as_id
 from adrank.runtime.errors import InputError
+
+Facts = dict[str, list[str] | float]
 
 
 def page_table(page: Page) -> Table:
@@ -26,15 +29,29 @@ def values_of(value: Value | list[Value], split: bool = True) -> list[str]:
     return list(dict.fromkeys(filter(None, map(as_id, values))))
 
 
-def context_table(context: dict[str, Value | list[Value]], reading: Reading) -> Table:
-    table = Table.of([""])
+def facts_of(context: dict[str, Value | list[Value]], reading: Reading) -> Facts:
+    """Those of a context's values that are features."""
+    facts: Facts = {}
     for given, value in context.items():
         name = plain_name(given)
         kind = reading.kinds.get(f"log.{name}")
         if kind in ("category", "list"):
-            table.labels[name] = Labels.of([values_of(value, split=kind == "list")])
+            facts[name] = values_of(value, split=kind == "list")
         elif kind and value not in (None, ""):
-            table.numbers[name] = np.array([_number(given, value, kind == "time")])
+            facts[name] = _number(given, value, kind == "time")
+    return facts
+
+
+def context_table(contexts: list[Facts]) -> Table:
+    table = Table.of([""] * len(contexts))
+    for name, like in {name: value for facts in contexts for name, value in facts.items()}.items():
+        values: list[Any] = [
+            facts.get(name, [] if isinstance(like, list) else math.nan) for facts in contexts
+        ]
+        if isinstance(like, list):
+            table.labels[name] = Labels.of(values)
+        else:
+            table.numbers[name] = np.array(values)
     return table
 
 

@@ -1,128 +1,186 @@
-"""From a request to a decision: candidates, scores, the auction, and the click rates of what is shown."""
+"""From requests to decisions: candidates, scores, the auction, and the click rates of what is shown.
 
+Requests that come together are decided together, which shares the cost of each step. None affects another.
+"""
+
+import copy
 import os
 import time
-from decimal import ROUND_CEILING, Decimal
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
 from adrank.auction.second_price import Bidders, run_auctions
 from adrank.data.batch import Batch
-from adrank.data.keys import keys_of
-from adrank.data.ragged import INDEX
-from adrank.data.table import MICROS
-from adrank.features.encoding import BLANK, Encoded, Scene, query_table
+from adrank.data.keys import KEY, keys_of
+from adrank.data.ragged import INDEX, offsets_of, owners_of
+from adrank.data.table import MICROS, NO_MONEY
+from adrank.features.encoding import BLANK, Encoded
 from adrank.metrics.clicks import sigmoid
-from adrank.model.candidates import Finder, ask_of
+from adrank.model.asking import Asked, Checked, encode_requests
+from adrank.model.candidates import Candidates, find_candidates
 from adrank.model.content import Content
-from adrank.model.context import context_table, page_table
+from adrank.model.context import facts_of
 from adrank.model.explaining import Explainer
 from adrank.model.inventory import advertisers_of
+from adrank.model.pages import PageReader
 from adrank.model.request import Decision, RankedAd, Request, as_id
-from adrank.text.terms import Document
-from adrank.text.words import Tokeniser
 
-_FIRST = np.zeros(1, INDEX)
-
-
-@lru_cache(256)
-def micros_at_least(amount: float) -> int:
-    """A floor is never rounded down. Noise beyond the ninth decimal, as in 0.1 + 0.2, is not an amount."""
-    return int((Decimal(f"{amount:.9f}") * MICROS).to_integral_value(ROUND_CEILING))
+# Which of a request's candidates may take part now, or None for all.
+Admission = Callable[[Request, np.ndarray], np.ndarray | None]
 
 
 class Decider:
     def __init__(self, content: Content, name: str) -> None:
-        self.content, self.name = content, name
+        self.content, self.name, self.pages = content, name, PageReader(content)
 
     @cached_property
     def blanks(self) -> dict[str, Encoded]:
         return {side: self.content.vocabulary.encode(side, BLANK) for side in ("query", "context")}
 
-    def finder(self, request: Request, now: float | None = None) -> Finder:
-        content, page = self.content, request.page
-        sides, rows = {"ad": content.inventory.catalog.encoded, **self.blanks}, {"query": _FIRST}
-        ids = {"user": request.user_id, "site": request.site, "page": page.id if page else None}
-        for side, given in ids.items():
-            catalog = content.catalogs[side]
-            sides[side], rows[side] = catalog.encoded, catalog.rows_of(keys_of([as_id(given)]))
-        corrected = ""
-        if query := as_id(request.query):
-            (corrected,) = content.vocabulary.language.corrected([query.casefold()])
-            document = Document.of([[" ".join(corrected.split())]], [1.0], Tokeniser())
-            sides["query"] = content.vocabulary.encode("query", query_table([query]), document)
-        if page and (page.url or page.title or page.text or page.html or page.categories):
-            stored = sides["page"].texts.terms.tfidf.offsets[rows["page"][0] :]
-            if stored[0] == stored[1] or page.text or page.html:
-                sides["page"], rows["page"] = content.vocabulary.encode("page", page_table(page)), _FIRST
-        if request.context and content.vocabulary.encoders["context"].fields:
-            sides["context"] = content.vocabulary.encode(
-                "context", context_table(request.context, content.reading)
-            )
-        ask = ask_of(
-            content, request, corrected, micros_at_least(request.floor), time.time() if now is None else now
+    def with_bids(self, bids: np.ndarray) -> "Decider":
+        changed, inventory = copy.copy(self), self.content.inventory
+        changed.blanks = self.blanks
+        changed.content = replace(
+            self.content, inventory=replace(inventory, rules=inventory.rules._replace(bids=bids))
         )
-        return Finder(content, Scene(**sides), rows, ask)
+        return changed
+
+    def check(self, request: Request) -> Checked:
+        has_fields = request.context and self.content.vocabulary.encoders["context"].fields
+        facts = facts_of(request.context or {}, self.content.reading) if has_fields else {}
+        return Checked(request, self.pages.see(request.page), facts)
+
+    def encode(self, checked: list[Checked], now: float | None = None) -> Asked:
+        return encode_requests(self.content, self.blanks, checked, time.time() if now is None else now)
+
+    def rounds(
+        self, checked: Sequence[Checked], now: float | None = None, admit: Admission | None = None
+    ) -> Iterator[tuple[list[int], "Round"]]:
+        """Each round with the numbers of its requests, which share a table of pages and a scorer."""
+        predictor, scorers = self.content.predictor, [0] * len(checked)
+        if len(predictor.scorers) > 1:
+            sites = self.content.catalogs["site"].rows_of(keys_of(as_id(one.request.site) for one in checked))
+            scorers = predictor.scorer_of_site[sites].tolist()
+        groups: dict[tuple[int, int], list[int]] = {}
+        for number, (one, scorer) in enumerate(zip(checked, scorers, strict=True)):
+            groups.setdefault((id(one.page.encoded), scorer), []).append(number)
+        for numbers in groups.values():
+            asked = self.encode([checked[number] for number in numbers], now)
+            found = find_candidates(self.content, asked)
+            if admit:
+                found = [
+                    _admitted(own, admit(one.request, own.rows))
+                    for one, own in zip(asked.checked, found, strict=True)
+                ]
+            yield numbers, Round(self, asked, found)
+
+    def decide_all(self, checked: Sequence[Checked], now: float | None = None) -> list[Decision]:
+        decided: dict[int, Decision] = {}
+        for numbers, one in self.rounds(checked, now):
+            decided.update(zip(numbers, one.decisions(), strict=True))
+        return [decided[number] for number in range(len(checked))]
 
     def decide(self, request: Request, now: float | None = None) -> Decision:
-        inventory, predictor = self.content.inventory, self.content.predictor
-        decision = Decision(as_id(request.request_id) or os.urandom(16).hex(), self.name, [])
-        finder = self.finder(request, now)
-        scene, asker, floor, candidates = (
-            finder.scene,
-            finder.asker,
-            finder.ask.floor,
-            finder.candidates(request),
+        return self.decide_all([self.check(request)], now)[0]
+
+
+def _admitted(candidates: Candidates, wanted: np.ndarray | None) -> Candidates:
+    if wanted is None:
+        return candidates
+    ids = candidates.ids and [one for one, kept in zip(candidates.ids, wanted, strict=True) if kept]
+    return Candidates(candidates.rows[wanted], ids, candidates.refused)
+
+
+class Round:
+    """The auctions of some requests. `outcome` may be changed before the decisions are drawn up."""
+
+    def __init__(self, decider: Decider, asked: Asked, found: list[Candidates]) -> None:
+        self.content, self.name, self.asked, self.found = decider.content, decider.name, asked, found
+        inventory, scene, rows = self.content.inventory, asked.scene, dict(asked.rows)
+        offsets, ad = (
+            offsets_of([len(own.rows) for own in found]),
+            np.concatenate([own.rows for own in found]),
         )
-        ad = candidates.rows
-        if request.explain:
-            decision.lost = [{"ad_id": ad_id, "reason": reason} for ad_id, reason in candidates.refused]
-        if not len(ad):
-            return decision
-        batch = Batch.of(np.array([0, len(ad)], INDEX), ad=ad, **asker)
-        scores, columns = predictor.scores(batch, scene)
+        self.owner = owners_of(offsets)
+        self.batch = batch = Batch.of(offsets, ad=ad, context=rows.pop("context")[self.owner], **rows)
+        keys = scene.ad.keys[ad]
+        for number, own in enumerate(found):
+            if own.ids and not inventory.listed:
+                keys[offsets[number] : offsets[number + 1]] = keys_of(own.ids)
+        self.scores, self.columns = self.content.predictor.scores(batch, scene)
         bids = None if inventory.bids is None else inventory.bids[ad]
-        # Candidates come in order of id.
-        bidders = Bidders(
-            batch.offsets,
-            sigmoid(scores),
-            bids,
-            advertisers_of(scene.ad, ad, candidates.keys),
-            np.arange(len(ad)),
-        )
-        outcome = run_auctions(bidders, np.array([request.slots]), floor)
+        advertisers = advertisers_of(scene.ad, ad, keys)
+        self.bidders = Bidders(offsets, sigmoid(self.scores), bids, advertisers, np.arange(len(ad)))
+        slots = np.array([one.request.slots for one in asked.checked])
+        self.floors = np.array([ask.floor for ask in asked.asks])
+        self.outcome = run_auctions(self.bidders, slots, self.floors)
 
-        shown = np.flatnonzero(outcome.position > 0)
-        shown = shown[outcome.position[shown].argsort()]
-        batch_shown = batch.select(slice(None), np.array([0, len(shown)], INDEX), shown)
-        batch_shown.position, batch_shown.depth = (
-            np.arange(1, len(shown) + 1, dtype=np.int32),
-            np.array([len(shown)], np.int32),
-        )
-        ctr = sigmoid(
-            predictor.scorer_for(batch).logits(batch_shown, scores[shown], columns.dense.take(shown, axis=1))
+    def id_of(self, row: int) -> str:
+        number = self.owner.item(row)
+        ids = self.found[number].ids
+        return (
+            ids[row - self.batch.offsets.item(number)]
+            if ids
+            else self.content.inventory.ads.ids[self.batch.ad.item(row)]
         )
 
-        def id_of(row: int) -> str:
-            return candidates.ids[row] if candidates.ids else inventory.ads.ids[ad[row]]
+    @cached_property
+    def shown(self) -> np.ndarray:
+        """Rows, by request and position."""
+        rows = np.flatnonzero(self.outcome.position > 0)
+        return rows[
+            (self.owner[rows].astype(KEY) << KEY(32) | self.outcome.position[rows].astype(KEY)).argsort()
+        ]
 
-        for place, row in enumerate(shown.tolist()):
-            price = None if bids is None else int(outcome.price[row]) / MICROS
-            fields = inventory.shown_fields(int(ad[row]))
-            decision.ads.append(
-                RankedAd(
-                    place + 1,
-                    id_of(row),
-                    ctr=float(ctr[place]),
-                    score=float(scores[row]),
-                    price=price,
-                    **fields,
-                )
+    def decisions(self) -> list[Decision]:
+        rows, inventory, requests = (
+            self.shown,
+            self.content.inventory,
+            [one.request for one in self.asked.checked],
+        )
+        decisions = [
+            Decision(as_id(one.request_id) or os.urandom(16).hex(), self.name, []) for one in requests
+        ]
+        columns = (self.owner, self.batch.ad, self.outcome.position, self.outcome.price, self.scores)
+        for row, ctr, number, ad, position, price, score in zip(
+            rows.tolist(),
+            self._click_rates().tolist(),
+            *(column[rows].tolist() for column in columns),
+            strict=True,
+        ):
+            paid, fields = None if price == NO_MONEY else price / MICROS, inventory.shown_fields(ad)
+            decisions[number].ads.append(
+                RankedAd(position, self.id_of(row), ctr=ctr, score=score, price=paid, **fields)
             )
-        if decision.lost is not None:
-            explainer = Explainer(self.content, batch, scene, columns, scores, bidders, outcome, floor, id_of)
-            for ranked, row in zip(decision.ads, shown.tolist(), strict=True):
-                ranked.explanation = explainer.of_shown(row)
-            decision.lost[:0] = explainer.of_lost()
-        return decision
+        for number, (request, decision) in enumerate(zip(requests, decisions, strict=True)):
+            if request.explain:
+                self._explain(number, decision)
+        return decisions
+
+    def _click_rates(self) -> np.ndarray:
+        rows = self.shown
+        depth = np.bincount(self.owner[rows], minlength=self.batch.requests).astype(np.int32)
+        batch = self.batch.select(slice(None), offsets_of(depth).astype(INDEX), rows)
+        batch.position, batch.depth = self.outcome.position[rows].astype(np.int32), depth
+        scorer = self.content.predictor.scorer_for(batch)
+        return sigmoid(scorer.logits(batch, self.scores[rows], self.columns.dense.take(rows, axis=1)))
+
+    def _explain(self, number: int, decision: Decision) -> None:
+        parts = (
+            self.content,
+            self.batch,
+            self.asked.scene,
+            self.columns,
+            self.scores,
+            self.bidders,
+            self.outcome,
+        )
+        explainer = Explainer(*parts, number, int(self.floors[number]), self.id_of)
+        for ad, row in zip(decision.ads, self.shown[self.owner[self.shown] == number].tolist(), strict=True):
+            ad.explanation = explainer.of_shown(row)
+        refused = [{"ad_id": ad_id, "reason": reason} for ad_id, reason in self.found[number].refused]
+        decision.lost = explainer.of_lost() + refused
+        decision.keywords = self.asked.checked[number].page.keywords or None

@@ -9,12 +9,19 @@ import numpy as np
 
 from adrank.auction.second_price import LOSSES, Bidders, Outcome
 from adrank.data.batch import Batch
+from adrank.data.ragged import INDEX
 from adrank.data.table import MICROS, NO_MONEY
-from adrank.features.encoding import Scene
+from adrank.features.encoding import Scene, query_table
 from adrank.features.features import Columns
+from adrank.features.match import MEASURES
+from adrank.features.relevance import match_measures
 from adrank.model.content import Content
+from adrank.text.terms import Document
+from adrank.text.words import Tokeniser
 
 TOP_FEATURES = 8
+# Of two keywords that match about as well, the page's better one is named.
+RANK_STEP = 0.02
 
 
 @dataclass
@@ -26,6 +33,7 @@ class Explainer:
     scores: np.ndarray
     bidders: Bidders
     outcome: Outcome
+    request: int
     floor: int
     id_of: Callable[[int], str]
 
@@ -36,7 +44,7 @@ class Explainer:
         for (group, _), effect in effects.items():
             groups[group] += effect  # type: ignore[assignment]
         top = sorted(effects.items(), key=lambda item: -abs(item[1]))[:TOP_FEATURES]
-        return {
+        return self._keyword(row) | {
             "q": float(self.bidders.q[row]),
             "base": float(self.scores[row] - sum(effects.values())),
             "groups": dict(sorted(groups.items(), key=lambda item: -abs(item[1]))),
@@ -46,7 +54,7 @@ class Explainer:
 
     def of_lost(self) -> list[dict[str, Any]]:
         q, bid = self.bidders.q, self.bidders.bid
-        rows = np.argsort(-q if bid is None else -(q * bid), kind="stable")
+        rows = self.outcome.order[self.batch.offsets[self.request] : self.batch.offsets[self.request + 1]]
         return [
             {
                 "ad_id": self.id_of(row),
@@ -56,6 +64,23 @@ class Explainer:
             }
             for row in rows[self.outcome.position[rows] <= 0].tolist()
         ]
+
+    def _keyword(self, row: int) -> dict[str, Any]:
+        """The page's keyword that the ad shares most words with, or else that is nearest in meaning."""
+        of_pages = self.scene.page.texts.keywords
+        keywords = of_pages.row(self.batch.page[self.request]) if of_pages else []
+        if not keywords:
+            return {}
+        document = Document.of([keywords], [1.0], Tokeniser())
+        scene = self.scene._replace(
+            query=self.content.vocabulary.encode("query", query_table(keywords), document)
+        )
+        each = np.arange(len(keywords) + 1, dtype=INDEX)
+        measures = match_measures(each, each[:-1], self.batch.ad[[row] * len(keywords)], scene, "query")
+        covered, cosine = measures[MEASURES.index("weight covered")], measures[-1]
+        best = int(np.argmax(covered + cosine - RANK_STEP * each[:-1]))
+        how = "all words" if covered[best] > 0.999 else "some words" if covered[best] else "meaning"
+        return {"keyword": keywords[best], "keyword_matched_by": how} if covered[best] or cosine[best] else {}
 
     def _effects(self, row: int) -> dict[tuple[str, str], float]:
         predictor = self.content.predictor
@@ -72,7 +97,7 @@ class Explainer:
                 for name, effect in zip(group.columns, dense[dense_span], strict=True)
             }
             for block in (block for block, own in self.columns.blocks if own is span):
-                owner = 0 if block.per == "request" else row
+                owner = self.request if block.per == "request" else row
                 _, columns, weights = block.matrix.take(
                     np.array([owner if block.rows is None else block.rows[owner]])
                 )

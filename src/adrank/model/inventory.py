@@ -15,6 +15,8 @@ from adrank.retrieval.lexical import LexicalIndex
 from adrank.retrieval.nearest import VectorIndex
 from adrank.retrieval.shortlists import Shortlists
 
+Indexes = tuple[LexicalIndex, VectorIndex, Shortlists]
+
 
 class Inventory(Struct):
     ads: Table  # in order of id
@@ -28,6 +30,7 @@ class Inventory(Struct):
     by_keyword: Shortlists
     longest_keyword: int
     popular: np.ndarray  # rows, from the best for a request that says nothing
+    further_indexes: list[Indexes] = []  # over the ads that were edited since
 
     @staticmethod
     def of(ads: Table, encoded: Encoded, listed: bool, words: int) -> "Inventory":
@@ -57,6 +60,14 @@ class Inventory(Struct):
 
     def __len__(self) -> int:
         return len(self.ads)
+
+    @property
+    def indexes(self) -> list[Indexes]:
+        return [(self.by_words, self.by_meaning, self.by_keyword), *self.further_indexes]
+
+    @property
+    def has_words(self) -> bool:
+        return len(self.catalog.encoded.texts.terms.impacts) > 0
 
     @property
     def bids(self) -> np.ndarray | None:

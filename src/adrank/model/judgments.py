@@ -10,6 +10,7 @@ from adrank.data.frames import read_frame
 from adrank.data.keys import key_of
 from adrank.data.schema import JUDGMENTS, Reading, check_names_used
 from adrank.model.deciding import Decider
+from adrank.model.matching import matches
 from adrank.model.request import parse_request
 from adrank.runtime.errors import InputError
 
@@ -34,9 +35,8 @@ def evaluate_judgments(
         raise InputError(f"{frame.name}: no grade is {least:g} or more. Give a lower --relevant-from.")
     discounts, results = 1 / np.log2(np.arange(NDCG_AT) + 2), []
     for query, ad_ids in relevant.iter_rows():
-        rows, relevance = decider.finder(parse_request({"query": query, "floor": 0})).for_text(
-            "query", RECALL_AT
-        )
+        asked = decider.encode([decider.check(parse_request({"query": query, "floor": 0}))])
+        _, rows, relevance = matches(decider.content, asked, "query", [0], RECALL_AT)
         found = decider.content.inventory.ads.keys[rows[np.argsort(-relevance, kind="stable")[:RECALL_AT]]]
         wanted = set(map(key_of, ad_ids))
         hits = np.array([key in wanted for key in found.tolist()], float)

@@ -1,22 +1,24 @@
 """The model that users hold. Table readers are imported on first use, so ranking never waits for them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from adrank.data import container
 from adrank.data.schema import reading_of
-from adrank.model import file
 from adrank.model.content import Content
 from adrank.model.deciding import Decider
 from adrank.model.importance import describe_model
-from adrank.model.request import DEFAULT_FLOOR, Decision, parse_request
+from adrank.model.request import DEFAULT_FLOOR, Decision, Request, parse_request
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import warn
 from adrank.text.words import STEMMER_VERSION
 
 if TYPE_CHECKING:
     import polars as pl
+
+REQUESTS_A_ROUND = 64
 
 
 class Model:
@@ -35,7 +37,7 @@ class Model:
     @cached_property
     def name(self) -> str:
         """The same for the same content, before and after saving."""
-        return f"{self.method}-{self._checksum or file.checksum(self.content):016x}"
+        return f"{self.method}-{self._checksum or container.checksum(self.content):016x}"
 
     @cached_property
     def _decider(self) -> Decider:
@@ -45,18 +47,28 @@ class Model:
         return f"<adrank.Model {self.method}, {len(self.content.inventory):,} ads>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        file.write(self.content, path)
+        container.write(self.content, path, container.MODEL)
 
     def rank(self, request: Mapping[str, Any] | str | None = None, /, **fields: Any) -> Decision:
         """Retrieves, scores and runs the auction. Takes a request's fields, as keywords or as a mapping:
 
         query, page, candidates, categories, user_id, site, context, slots, floor, explain.
         """
-        if isinstance(request, str):
-            request = {"query": request}
-        if request is not None and not isinstance(request, Mapping):
-            raise InputError(f"The request is a {type(request).__name__}. Give an object with its fields.")
-        return self._decider.decide(parse_request({**(request or {}), **fields}))
+        return self._decider.decide(_request_of(request, fields))
+
+    def rank_all(self, requests: Iterable[Mapping[str, Any] | str]) -> list[Decision]:
+        """The decisions that `rank` gives, but faster. An error has the request's `number`, from 0."""
+        decider, decisions, waiting = self._decider, [], []
+        for number, request in enumerate(requests):
+            try:
+                waiting.append(decider.check(_request_of(request, {})))
+            except InputError as error:
+                error.number = number
+                raise
+            if len(waiting) == REQUESTS_A_ROUND:
+                decisions += decider.decide_all(waiting)
+                waiting.clear()
+        return decisions + decider.decide_all(waiting)
 
     def predict(
         self,
@@ -135,8 +147,16 @@ class Model:
         )
 
 
+def _request_of(request: Mapping[str, Any] | str | None, fields: dict[str, Any]) -> Request:
+    if isinstance(request, str):
+        request = {"query": request}
+    if request is not None and not isinstance(request, Mapping):
+        raise InputError(f"The request is a {type(request).__name__}. Give an object with its fields.")
+    return parse_request({**(request or {}), **fields})
+
+
 def load(path: str | os.PathLike[str]) -> Model:
-    content, checksum = file.read(path, Content)
+    content, checksum = container.read(path, Content, container.MODEL)
     if content.stemmer.split(".")[:2] != STEMMER_VERSION.split(".")[:2]:
         warn(
             "%s was trained with PyStemmer %s, not %s. A few words may not match until you train again.",

@@ -19,8 +19,9 @@ from adrank.metrics.counterfactual import (
     self_normalised,
     summed,
 )
+from adrank.model.asking import micros_at_least
 from adrank.model.content import Content
-from adrank.model.deciding import Decider, micros_at_least
+from adrank.model.deciding import Decider
 from adrank.model.inventory import advertisers_of
 from adrank.model.logs import SeenLog
 from adrank.model.request import MAX_SLOTS, Page, RankedAd, Request
@@ -58,13 +59,9 @@ class Policy:
     def _decisions(self, requests: np.ndarray) -> Iterator[list[RankedAd]]:
         """What `rank` answers, with the whole inventory to choose from."""
         log, inventory = self.seen.log, self.content.inventory
+        decider, batch, slots = Decider(self.content, ""), log.batch, self._slots()
         if (bids := self._changed(inventory.bids, inventory.catalog.encoded.keys)) is not None:
-            inventory = replace(inventory, rules=inventory.rules._replace(bids=bids))
-        decider, batch, slots = (
-            Decider(replace(self.content, inventory=inventory), ""),
-            log.batch,
-            self._slots(),
-        )
+            decider = decider.with_bids(bids)
         known: dict[tuple[int, ...], list[RankedAd]] = {}
         for at in requests.tolist():
             context, when = batch.context[batch.offsets[at]], float(batch.time[at])

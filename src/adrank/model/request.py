@@ -89,6 +89,7 @@ class Decision(Struct, omit_defaults=True):
     model: str
     ads: list[RankedAd]
     lost: list[dict[str, Any]] | None = None  # with `explain`
+    keywords: list[str] | None = None  # the page's, with `explain`
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.to_builtins(self)

@@ -1,6 +1,5 @@
-"""Requests and pages that come in files."""
+"""Requests that come in a file."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,17 +8,6 @@ import msgspec
 
 from adrank.data.decoding import decode, read_bytes
 from adrank.runtime.errors import InputError
-
-_MARKUP = re.compile(rb"<(!doctype|html|head|body|title|p|div|h1)[\s>]", re.I)
-
-
-def read_page(path: Path) -> dict[str, str]:
-    data = read_bytes(path)
-    if path.suffix.lower() not in (".html", ".htm") and not _MARKUP.search(data):
-        return {"text": decode(data, str(path))[0]}
-    from resiliparse.parse.encoding import bytes_to_str, detect_encoding
-
-    return {"html": bytes_to_str(data, detect_encoding(data) or "utf-8", fallback_encodings=())}
 
 
 def read_requests(path: Path, defaults: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -167,3 +167,18 @@ def what_if_table(result: dict[str, Any]) -> TextTable:
     return TextTable(
         title, ["", "estimate", "clicks", "revenue", "effective rows", "not in the log"], rows, 2
     )
+
+
+def keyword_systems_table(result: dict[str, Any]) -> TextTable:
+    keys = ("p_at_1", "p_at_3", "p_at_5", "f1_at_10")
+    rows = [
+        [
+            name,
+            *(number(own[key], ".3f") for key in keys),
+            own["against"] or "",
+            number(own["p_value"], ".3f"),
+        ]
+        for name, own in result["systems"].items()
+    ]
+    headers = ["system", "P@1", "P@3", "P@5", "F1@10", "P@5 against", "p"]
+    return TextTable(f"{result['documents']:,} documents, five folds (Dave's Table 3)", headers, rows)

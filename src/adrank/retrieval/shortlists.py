@@ -26,9 +26,12 @@ class Shortlists(Struct):
             index, Sparse(offsets, ads[best][order].astype(INDEX), proven[best][order].astype(np.float32))
         )
 
-    def lists(self, keys: np.ndarray) -> list[slice]:
+    def spans(self, keys: np.ndarray) -> list[slice | None]:
+        """Where each key's ads are."""
         offsets = self.ads.offsets
-        return [slice(offsets[at], offsets[at + 1]) for at in self.keys.find(keys).tolist() if at >= 0]
+        return [
+            slice(offsets[at], offsets[at + 1]) if at >= 0 else None for at in self.keys.find(keys).tolist()
+        ]
 
 
 def clicked_ads(

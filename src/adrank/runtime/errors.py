@@ -3,3 +3,5 @@
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the place, the cause and the remedy."""
+
+    number: int | None = None  # which of several requests it is about

@@ -1,6 +1,6 @@
 """Static word vectors in Model2Vec's format, and a text's vector as the tf-idf weighted sum of its words'."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +57,24 @@ class Embeddings(Struct, dict=True):
         tokenizer.no_padding()
         return tokenizer
 
+    @cached_property
+    def _is_wordpiece(self) -> bool:
+        """Other tokenizers mark the start of a word, so a word is not its own token."""
+        return type(self.tokenizer.model).__name__ == "WordPiece"
+
+    def row_of(self, word: str) -> int:
+        """Of a word in lower case, or else of its singular or its first piece. 0 if there is none."""
+        find = self.tokenizer.token_to_id
+        return find(word) or find(word.removesuffix("s")) or next(iter(self.pieces(word)), 0)
+
     def pieces(self, word: str) -> list[int]:
+        if (
+            word.isascii()
+            and word.isalnum()
+            and (whole := self.tokenizer.token_to_id(word))
+            and self._is_wordpiece
+        ):
+            return [whole]
         encoded = self.tokenizer.encode(word, add_special_tokens=False)
         ids = encoded.ids
         return ids if len(ids) < 2 or encoded.offsets[0][1] >= max(FIRST_PIECE * len(word), 4) else []
@@ -76,6 +93,11 @@ class Embeddings(Struct, dict=True):
             offsets_of(list(map(len, pieces))), columns, np.ones(len(columns), np.float32)
         )
         return summed_vectors(words_by_tokens, self.table, columns[:0], self.table[:0])
+
+
+@cache
+def shipped_embeddings() -> Embeddings:
+    return Embeddings.load(None)
 
 
 @kernel

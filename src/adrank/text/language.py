@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from adrank.data.keys import KEY
 from adrank.data.ragged import INDEX, Sparse
-from adrank.data.table import Strings
+from adrank.data.table import Labels, Strings
 from adrank.runtime.jit import kernel
 from adrank.text.embeddings import Embeddings, summed_vectors
 from adrank.text.spelling import Speller
@@ -33,6 +33,7 @@ class Texts(Struct):
     terms: Terms
     vectors: np.ndarray  # int8 (rows, dimensions)
     wording: Wording
+    keywords: Labels | None = None  # of pages, the best first
 
     def head(self, rows: int) -> "Texts":
         tfidf, (word_offsets, words, byte_offsets, utf8) = self.terms.tfidf.head(rows), self.wording
@@ -81,22 +82,31 @@ class Language(Struct):
         return language, document
 
     def corrected(self, queries: list[str]) -> list[str]:
-        known: dict[str, tuple[str, int]] = {}
         is_word = self.embeddings.is_word if self.embeddings else lambda _: False
         return (
-            [self.speller.corrected(query, is_word, known) for query in queries]
+            [self.speller.corrected(query, is_word) for query in queries]
             if len(self.speller.words)
             else queries
         )
 
     def read(self, side: str, document: Document) -> Texts:
         terms = self.lexicon.terms(document, side == "ad", PAGE_TERMS if side == "page" else 2**31)
-        further, vectors = terms.tfidf.columns[:0], self.vectors[:0]
-        if self.embeddings and terms.tfidf.columns.max(initial=0) >= len(self.lexicon):
-            further, vectors = self._further_vectors(self.embeddings, document.tokeniser)
+        gist = document.gist
+        vectors = self._vectors((self.lexicon.terms(gist, False) if gist else terms).tfidf, gist or document)
         first = Strings.of([text[:MOST_SYMBOLS].lower() for text in document.first_field])
         wording = Wording(*_first_words(*document.words, len(first)), first.offsets, first.utf8)
-        return Texts(terms, summed_vectors(terms.tfidf, self.vectors, further, vectors), wording)
+        return Texts(terms, vectors, wording, document.keywords)
+
+    def evenly_weighted(self, document: Document) -> np.ndarray:
+        """Vectors in which every word counts alike."""
+        words = self.lexicon.terms(document, False).tfidf
+        return self._vectors(words._replace(values=np.ones_like(words.values)), document)
+
+    def _vectors(self, words: Sparse, document: Document) -> np.ndarray:
+        further, vectors = words.columns[:0], self.vectors[:0]
+        if self.embeddings and words.columns.max(initial=0) >= len(self.lexicon):
+            further, vectors = self._further_vectors(self.embeddings, document.tokeniser)
+        return summed_vectors(words, self.vectors, further, vectors)
 
     def _further_vectors(self, embeddings: Embeddings, tokeniser: Tokeniser) -> tuple[np.ndarray, np.ndarray]:
         keys, words = np.fromiter(tokeniser.spelt.values(), KEY), list(tokeniser.spelt)

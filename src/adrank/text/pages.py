@@ -1,64 +1,97 @@
-"""A page's text, by the place and the tag that it stands in."""
+"""A page's text, by the place and the tag that it stands in. No address is ever fetched."""
 
 import re
-from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from adrank.data.table import Table
 from adrank.runtime.errors import InputError
+from adrank.text.markup import markup_problem
 
 MAX_PAGE_CHARACTERS = 5_000_000
-MAX_NESTING = 1_000
-LEAD_CHARACTERS = 400
-# Other tags close themselves or need no end tag, so counting them would refuse ordinary pages.
-_NESTING_TAG = re.compile(
-    r"<(/?)(?:div|span|section|article|main|aside|nav|table|ul|ol|dl|blockquote|b|i|u|em|strong|font)[\s>]",
-    re.I,
+# Only the start of a longer text is read.
+READ_CHARACTERS, TITLE_CHARACTERS, LEAD_CHARACTERS = 100_000, 1_000, 400
+MOST_NODES = 500
+_MAIN: dict[str, Any] = {"alt_texts": False, "list_bullets": False, "comments": False, "post_meta": False}
+_DESCRIPTION = 'meta[name="description" i], meta[property="og:description"]'
+# What is left of a consent banner or an ad slot that no class name gave away.
+_ABOUT_COOKIES = re.compile(
+    r"\b(?:uses?|accept|allow|verwende[nt]|utilis\w+|utiliza\w*)\b.{0,24}\bcookies\b", re.I
 )
+_OF_CONSENT = re.compile(r"consent|polic[yi]|privacy|brows|track|site\b|experience|analy", re.I)
+_AD_LABELS = {"advertisement", "anzeige", "sponsored"}
 
 
 class PageText(NamedTuple):
-    title: str
-    headings: str
-    lead: str  # the start of the body
-    body: str
-    links: str
-    address: str
+    """Headings and links stand one on a line."""
+
+    title: str = ""
+    headings: str = ""
+    lead: str = ""  # the start of the body
+    body: str = ""
+    links: str = ""
+    address: str = ""
+    description: str = ""
 
 
-PAGE_WEIGHTS = (3.0, 2.0, 1.0, 1.0, 0.5, 1.0)
+PAGE_WEIGHTS = (3.0, 2.0, 1.0, 1.0, 0.5, 1.0, 1.0)
 
 
 def page_texts(pages: Table) -> list[PageText]:
     columns = map(pages.texts, ("url", "title", "text", "html"))
-    return [_page_text(*row) for row in zip(pages.ids.tolist(), *columns, strict=True)]
+    return [page_text(*row) for row in zip(pages.ids.tolist(), *columns, strict=True)]
 
 
-def _page_text(page_id: str, url: str, title: str, text: str, html: str) -> PageText:
+def page_text(page_id: str = "", url: str = "", title: str = "", text: str = "", html: str = "") -> PageText:
+    """A given title or text comes before the HTML's."""
     name = f"Page {page_id!r}" if page_id else "The page"
     if len(text) + len(html) > MAX_PAGE_CHARACTERS:
         raise InputError(f"{name} is longer than {MAX_PAGE_CHARACTERS:,} characters. Give its main text.")
-    headings = links = ""
-    if html:
-        from resiliparse.extract.html2text import extract_plain_text
-        from resiliparse.parse.html import HTMLTree
+    if html and (problem := markup_problem(html)):
+        raise InputError(f"{name} {problem}. Give its main text.")
+    page = _from_html(html, text) if html else PageText(body=text[:READ_CHARACTERS])
+    path = url[:TITLE_CHARACTERS].partition("//")[2].partition("/")[2].partition("?")[0]
+    return page._replace(
+        title=(title or page.title)[:TITLE_CHARACTERS],
+        lead=page.body[:LEAD_CHARACTERS],
+        address=unquote(path),
+    )
 
-        steps = (-1 if closing else 1 for closing in _NESTING_TAG.findall(html))
-        if max(accumulate(steps, lambda depth, step: max(depth + step, 0)), default=0) > MAX_NESTING:
-            raise InputError(f"{name} nests its tags more than {MAX_NESTING:,} deep. Give its main text.")
-        tree = HTMLTree.parse(html)
-        title = title or tree.title or ""
-        text = text or extract_plain_text(tree, main_content=True) or extract_plain_text(tree)
-        if tree.body is not None:
-            # Only what stands in the main text counts, or menus would.
-            main = " ".join(text[:50_000].split())
-            headings, links = (
-                " ".join(
-                    words
-                    for node in tree.body.query_selector_all(selector)[:500]
-                    if (words := " ".join((node.text or "").split())) in main
-                )
-                for selector in ("h1, h2, h3", "p a")
-            )
-    path = url.partition("//")[2].partition("/")[2].partition("?")[0]
-    return PageText(title, headings, text[:LEAD_CHARACTERS], text, links, path)
+
+def _from_html(html: str, text: str) -> PageText:
+    from resiliparse.extract.html2text import extract_plain_text
+    from resiliparse.parse.html import HTMLTree
+
+    tree: Any = HTMLTree.parse(html)
+    if not text:
+        text = extract_plain_text(tree, main_content=True, **_MAIN) or extract_plain_text(tree)
+        text = "\n".join(line for line in text[:READ_CHARACTERS].split("\n") if not _is_notice(line))
+    text = text[:READ_CHARACTERS]
+    main = " ".join(text.split())
+
+    def in_main_text(selector: str) -> str:
+        """Or else menus would count."""
+        nodes = tree.document.query_selector_all(selector)[:MOST_NODES]
+        lines = (" ".join((node.text or "")[:TITLE_CHARACTERS].split()) for node in nodes)
+        return "\n".join(line for line in dict.fromkeys(lines) if line and line in main)
+
+    meta, headings = tree.document.query_selector(_DESCRIPTION), in_main_text("h1, h2, h3")
+    return PageText(
+        title=_headline(" ".join((tree.title or "").split()), headings),
+        headings=headings,
+        body=text,
+        links=in_main_text("p a"),
+        description=(meta.getattr("content") or "")[:TITLE_CHARACTERS] if meta else "",
+    )
+
+
+def _is_notice(line: str) -> bool:
+    if "ookies" in line and len(line) < TITLE_CHARACTERS:
+        return bool(_ABOUT_COOKIES.search(line) and _OF_CONSENT.search(line))
+    return line.strip().lower() in _AD_LABELS
+
+
+def _headline(title: str, headings: str) -> str:
+    """A title without the name of the site, where a heading shows which part that is."""
+    inside = [line for line in headings.split("\n") if line in title and 2 * len(line) > len(title)]
+    return inside[0] if inside else title

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
@@ -13,13 +14,13 @@ from adrank.runtime.jit import kernel, signed
 from adrank.text.words import spellings, stem
 
 SHORTEST, TWO_EDITS_FROM, LONGEST, SHORTEST_PART = 4, 6, 30, 3
-MOST_WORDS = 32
+MOST_WORDS, REMEMBERED_WORDS = 32, 200_000
 IN_ADS, OTHER_WORD, CORRECTED, NONSENSE = range(4)
 COMMONNESS = 0.08
 _LETTERS = re.compile(rf"[^\W\d_]{{{SHORTEST},}}")
 
 
-class Speller(Struct):
+class Speller(Struct, dict=True):
     stems: KeyIndex
     stem_counts: np.ndarray  # ads that have each stem, and a last 0
     words: Strings  # from the shortest
@@ -46,10 +47,15 @@ class Speller(Struct):
             starts,
         )
 
-    def corrected(self, text: str, is_word: Callable[[str], bool], known: dict[str, tuple[str, int]]) -> str:
-        """Leaves a word that an ad has or that `is_word` knows. `known` keeps answers for the next text."""
+    def corrected(self, text: str, is_word: Callable[[str], bool]) -> str:
+        """Leaves a word that an ad has or that `is_word` knows."""
+        if len(self._verdicts) + len(self._ad_counts) > REMEMBERED_WORDS:
+            self.__dict__.clear()
+        known = self._verdicts
         text = self._joined(text)
-        words = list(dict.fromkeys(_LETTERS.findall(text)))[:MOST_WORDS]
+        words = [word for word in dict.fromkeys(_LETTERS.findall(text)) if len(word) <= 2 * LONGEST][
+            :MOST_WORDS
+        ]
         for word in words:
             if word not in known:
                 known[word] = self._judged(word, is_word)
@@ -62,18 +68,30 @@ class Speller(Struct):
     def _joined(self, text: str) -> str:
         """`cook top` becomes `cooktop` where more ads write that than have one of its parts."""
         parts = text.split(maxsplit=MOST_WORDS)
-        pairs = [at for at in range(len(parts) - 1) if (parts[at] + parts[at + 1]).isalpha()]
+        pairs = [at for at in range(len(parts) - 1) if _could_join(parts[at] + parts[at + 1])]
         if not pairs:
             return text
-        counts = self._ads_with([parts[at] + parts[at + 1] for at in pairs]).tolist()
+        counts = self._ads_with([parts[at] + parts[at + 1] for at in pairs])
         for at, count in reversed(list(zip(pairs, counts, strict=True))):
             two = parts[at : at + 2]
-            if count and min(map(len, two)) >= SHORTEST_PART and count > self._ads_with(two).min():
+            if count and min(map(len, two)) >= SHORTEST_PART and count > min(self._ads_with(two)):
                 parts[at : at + 2] = "".join(two), ""
         return " ".join(filter(None, parts))
 
-    def _ads_with(self, words: list[str]) -> np.ndarray:
-        return self.stem_counts[self.stems.find(keys_of(map(stem, words)))]
+    @cached_property
+    def _verdicts(self) -> dict[str, tuple[str, int]]:
+        return {}
+
+    @cached_property
+    def _ad_counts(self) -> dict[str, int]:
+        return {}
+
+    def _ads_with(self, words: list[str]) -> list[int]:
+        known = self._ad_counts
+        if new := [word for word in words if word not in known]:
+            counts = self.stem_counts[self.stems.find(keys_of(map(stem, new)))]
+            known.update(zip(new, counts.tolist(), strict=True))
+        return [known[word] for word in words]
 
     def _judged(self, written: str, is_word: Callable[[str], bool]) -> tuple[str, int]:
         word, *more = spellings(written) or [""]
@@ -101,11 +119,15 @@ class Speller(Struct):
         shortest = SHORTEST_PART + is_real
         if cuts := range(shortest, len(word) - shortest + 1):
             parts = [part for cut in cuts for part in (word[:cut], word[cut:])]
-            rarer = self._ads_with(parts).reshape(-1, 2).min(axis=1)
+            rarer = np.reshape(self._ads_with(parts), (-1, 2)).min(axis=1)
             if rarer.max():
                 cut = cuts[rarer.argmax()]
                 options.append((1.5 - COMMONNESS * math.log(rarer.max()), f"{word[:cut]} {word[cut:]}"))
         return min(options)[1]
+
+
+def _could_join(word: str) -> bool:
+    return len(word) <= LONGEST and word.isalpha()
 
 
 def _letters(word: str) -> int:

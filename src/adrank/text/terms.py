@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from adrank.data.keys import KEY, KeyIndex, slot_of
 from adrank.data.ragged import Sparse, sort_start
-from adrank.data.table import Strings
+from adrank.data.table import Labels, Strings
 from adrank.runtime.jit import kernel, signed
 from adrank.text.words import STOP_WORDS, Tokeniser, Words
 
@@ -23,6 +23,8 @@ class Document(NamedTuple):
     weights: np.ndarray  # for each field
     first_field: Sequence[str]
     tokeniser: Tokeniser
+    gist: "Document | None" = None  # the words that make its vector, where not all do
+    keywords: Labels | None = None
 
     @staticmethod
     def of(fields: Sequence[Sequence[str]], weights: Sequence[float], tokeniser: Tokeniser) -> "Document":

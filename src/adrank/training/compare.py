@@ -39,6 +39,7 @@ def compare(
     users: Source | None = None,
     pages: Source | None = None,
     clicks: Source | None = None,
+    taxonomy: Source | None = None,
     features: Sequence[str] = (),
     methods: Sequence[str] = (),
     per_site: bool = False,
@@ -53,7 +54,7 @@ def compare(
     for name in wanted:
         method_named(name)
     prepared = prepare(
-        Sources(log, ads, users, pages, clicks, negative_rate),
+        Sources(log, ads, users, pages, clicks, negative_rate, taxonomy=taxonomy),
         reading_of(columns, ignore, encoding, features),
     )
     with one_blas_thread():

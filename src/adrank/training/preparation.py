@@ -1,5 +1,6 @@
 """Reads a user's tables and encodes them, once, for whichever models are then fitted."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -17,6 +18,9 @@ from adrank.data.log import Log, read_log
 from adrank.data.ragged import INDEX
 from adrank.data.schema import ADS, PAGES, USERS, Reading, check_names_used
 from adrank.data.table import Table
+from adrank.data.taxonomy import read_taxonomy
+from adrank.features.categories import fit_families
+from adrank.features.documents import KeywordFinder, ad_document, page_document
 from adrank.features.encoding import (
     BLANK,
     NOBODY,
@@ -24,10 +28,10 @@ from adrank.features.encoding import (
     Encoder,
     Scene,
     Vocabulary,
-    document_of,
     query_table,
 )
 from adrank.features.relevance import DEFAULT_SOURCES, SOURCES
+from adrank.keywords.extractor import Demand, Extractor
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import say
 from adrank.runtime.threads import both, thread_map
@@ -47,6 +51,8 @@ class Sources:
     negative_rate: float = 1.0
     retrieval: Sequence[str] = tuple(DEFAULT_SOURCES)
     embeddings: str | None = None
+    taxonomy: Source | None = None
+    extractor: Extractor | str | os.PathLike[str] | None = None
 
 
 @dataclass
@@ -72,9 +78,13 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
     retrieval = set(sources.retrieval)
     if not retrieval or retrieval - set(SOURCES) or {"meaning", "topics"} <= retrieval:
         raise InputError(
-            f"Retrieval is by {sorted(retrieval)}. Choose from words, clicks, and meaning or topics."
+            f"Retrieval is by {sorted(retrieval)}. Choose from {', '.join(SOURCES)}, "
+            "but not both meaning and topics."
         )
+    if sources.taxonomy is not None and "meaning" not in retrieval:
+        raise InputError("A taxonomy is matched by meaning. Add meaning to --retrieval.")
     say("Reading")
+    paths = [] if sources.taxonomy is None else read_taxonomy(sources.taxonomy, reading.encoding)
     given = {"ad": (sources.ads, ADS), "user": (sources.users, USERS), "page": (sources.pages, PAGES)}
     read = {side: read_entities(*pair, reading) for side, pair in given.items() if pair[0] is not None}
     tables, frames = {side: table for side, (table, _) in read.items()}, [frame for _, frame in read.values()]
@@ -95,7 +105,7 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
 
     def read_the_ads() -> None:
         if "ad" in tables:
-            documents["ad"] = document_of("ad", tables["ad"].stacked(NOBODY), tokeniser)
+            documents["ad"] = ad_document(tables["ad"].stacked(NOBODY), tokeniser)
             KeyIndex.of(tables["ad"].keys[:1])  # The first kernel call loads numba's compiler.
 
     # One waits on polars and the other on Python, so they overlap.
@@ -127,7 +137,7 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
     say("Encoding %s ads", f"{len(ads):,}")
     if len(tables["ad"]) > len(ads) + len(NOBODY):
         documents.clear()
-    vocabulary, scene = _encode(tables, batch, tokeniser, documents, sources)
+    vocabulary, scene = _encode(tables, batch, tokeniser, documents, sources, paths)
     kinds = {f"{frame.schema.name}.{name}": kind for frame in frames for name, kind in frame.features.items()}
     return Prepared(
         log,
@@ -159,11 +169,16 @@ def _with_logged_ads(ads: Table, log: Log, listed: bool) -> tuple[Table, np.ndar
 
 
 def _encode(
-    tables: dict[str, Table], batch: Batch, tokeniser: Tokeniser, ready: dict[str, Document], sources: Sources
+    tables: dict[str, Table],
+    batch: Batch,
+    tokeniser: Tokeniser,
+    ready: dict[str, Document],
+    sources: Sources,
+    paths: list[list[str]],
 ) -> tuple[Vocabulary, Scene]:
-    documents = {
-        side: ready.get(side) or document_of(side, tables[side], tokeniser) for side in ("ad", "page")
-    }
+    finder = _keyword_finder(tables, sources) if "keywords" in sources.retrieval else None
+    documents = {"ad": ready.get("ad") or ad_document(tables["ad"], tokeniser)}
+    documents["page"] = page_document(tables["page"], tokeniser, finder)
     vectors: Embeddings | Literal["topics"] | None = "topics" if "topics" in sources.retrieval else None
     if "meaning" in sources.retrieval and len(documents["ad"].words.keys):
         vectors = Embeddings.load(sources.embeddings)
@@ -171,7 +186,27 @@ def _encode(
         documents["ad"], documents["page"], tables["query"].ids.tolist(), vectors
     )
     uses = {side: np.bincount(getattr(batch, side), minlength=len(tables[side])) for side in Scene._fields}
-    vocabulary = Vocabulary(language, {side: Encoder.fit(side, tables[side], uses[side]) for side in uses})
+    vocabulary = Vocabulary(language, {}, finder)
+    read = thread_map(lambda side: vocabulary.read(side, tables[side], documents.get(side)), uses)
+    texts = dict(zip(uses, read, strict=True))
+    if paths or "categories" in sources.retrieval:
+        vocabulary.families = fit_families(tables["ad"], texts["ad"].vectors, paths, language)
+    filled = {side: vocabulary.categorised(tables[side], texts[side]) for side in uses}
+    for side in uses:
+        # A query's category only counts where an ad shares it.
+        vocabulary.encoders[side] = Encoder.fit(
+            side, (tables if side == "query" else filled)[side], uses[side]
+        )
     return vocabulary, Scene(
-        *thread_map(lambda side: vocabulary.encode(side, tables[side], documents.get(side)), uses)
+        *thread_map(lambda side: vocabulary.encoders[side].encode(filled[side], texts[side]), uses)
+    )
+
+
+def _keyword_finder(tables: dict[str, Table], sources: Sources) -> KeywordFinder:
+    bid_on, extractor = tables["ad"].labels.get("keywords"), sources.extractor
+    # Logs that hide their queries number them.
+    queries = [query for query in tables["query"].ids.tolist() if not query.isdigit()]
+    demand = Demand.of(bid_on.names.tolist() if bid_on else [], queries)
+    return KeywordFinder(
+        demand, Extractor.load(extractor) if isinstance(extractor, str | os.PathLike) else extractor
     )

@@ -49,6 +49,8 @@ def train(
     prior_ctr: float = DEFAULT_PRIOR_CTR,
     retrieval: Sequence[str] = tuple(DEFAULT_SOURCES),
     embeddings: str | None = None,
+    taxonomy: Source | None = None,
+    extractor: Any = None,
     columns: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
     encoding: str | None = None,
@@ -69,6 +71,8 @@ def train(
             negative_rate,
             [retrieval] if isinstance(retrieval, str) else retrieval,
             embeddings,
+            taxonomy,
+            extractor,
         ),
         reading_of(columns, ignore, encoding, features),
     )

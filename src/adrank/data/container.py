@@ -1,6 +1,6 @@
-"""The model file: a header, JSON, and aligned arrays that are mapped and not read. It holds no code.
+"""Saved models: a header, JSON, and aligned arrays that are mapped and not read. They hold no code.
 
-bytes 0-7    b"ADRANK\\r\\n"
+bytes 0-7    what kind of model it is
       8-11   format version, little-endian like all numbers
       12-19  XXH3-64 of everything from byte 20
       20-27  length of the JSON, in which an array is {"dtype", "shape", "at"}
@@ -13,7 +13,7 @@ import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -22,12 +22,28 @@ from xxhash import xxh3_64
 from adrank.runtime.errors import InputError
 from adrank.runtime.files import replacing
 
-MAGIC = b"ADRANK\r\n"
-FORMAT_VERSION = 1
 ALIGNMENT = 64
 _HEADER, _LENGTH = struct.Struct("<8sIQ"), struct.Struct("<Q")
 
 Content = TypeVar("Content")
+
+
+class Format(NamedTuple):
+    magic: bytes
+    version: int
+    name: str
+    command: str
+
+    def holds(self, path: str | os.PathLike[str]) -> bool:
+        try:
+            with Path(path).open("rb") as file:
+                return file.read(len(self.magic)) == self.magic
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+
+
+MODEL = Format(b"ADRANK\r\n", 2, "an adrank model", "adrank train")
+EXTRACTOR = Format(b"ADRKEY\r\n", 1, "a keyword extractor", "adrank keywords train")
 
 
 def _pieces(content: Any) -> Iterator[bytes | memoryview]:
@@ -61,32 +77,27 @@ def checksum(content: Any) -> int:
     return digest.intdigest()
 
 
-def write(content: Any, path: str | os.PathLike[str]) -> None:
-    header = _HEADER.pack(MAGIC, FORMAT_VERSION, checksum(content))
+def write(content: Any, path: str | os.PathLike[str], form: Format) -> None:
+    header = _HEADER.pack(form.magic, form.version, checksum(content))
     with replacing(path) as file:
         file.write(header)
         file.writelines(_pieces(content))
 
 
-def read(path: str | os.PathLike[str], kind: type[Content]) -> tuple[Content, int]:
+def read(path: str | os.PathLike[str], kind: type[Content], form: Format) -> tuple[Content, int]:
     """Also returns the checksum."""
-    try:
-        with Path(path).open("rb") as file:
-            if file.read(len(MAGIC)) != MAGIC:
-                raise InputError(
-                    f"{path}: this is not an adrank model. Give a file that `adrank train` wrote."
-                )
-            # Private and writable, because numba compiles a second time for read-only arrays.
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    if not form.holds(path):
+        raise InputError(f"{path}: this is not {form.name}. Give a file that `{form.command}` wrote.")
+    with Path(path).open("rb") as file:
+        # Private and writable, because numba compiles a second time for read-only arrays.
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     damaged = InputError(f"{path}: this model file is damaged or cut short. Copy it again, or train again.")
     if len(mapped) < ALIGNMENT:
         raise damaged
     _, version, expected = _HEADER.unpack_from(mapped)
-    if version > FORMAT_VERSION:
+    if version > form.version:
         raise InputError(
-            f"{path}: this model has format version {version}, newer than this adrank's {FORMAT_VERSION}. "
+            f"{path}: this model has format version {version}, newer than this adrank's {form.version}. "
             "Upgrade adrank."
         )
     if version < 1 or xxh3_64(memoryview(mapped)[_HEADER.size :]).intdigest() != expected:

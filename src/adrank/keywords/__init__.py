@@ -1,0 +1,1 @@
+"""The phrases that a page is about (Dave, section 3)."""
