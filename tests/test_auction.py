@@ -6,8 +6,8 @@ import pytest
 
 import adrank
 from adrank.auction.second_price import Bidders, run_auctions
+from adrank.data.money import NO_MONEY
 from adrank.data.ragged import offsets_of
-from adrank.data.table import NO_MONEY
 
 
 def plain_auction(q, bids, advertisers, slots, floor):

@@ -8,6 +8,7 @@ import adrank
 # A package imports only from lines below its own.
 LAYERS = [
     "cli",
+    "serve",
     "reports simulate",
     "training",
     "model",
@@ -15,6 +16,7 @@ LAYERS = [
     "retrieval",
     "keywords",
     "learn auction metrics text",
+    "store",
     "data",
     "runtime",
 ]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adrank.data.keys import slot_of
-from adrank.data.table import NO_MONEY
+from adrank.data.money import NO_MONEY
 from adrank.runtime.jit import kernel, signed
 
 OUTBID, NO_BID, UNDER_FLOOR, SAME_ADVERTISER = 0, -1, -2, -3

@@ -32,9 +32,11 @@ def inspect(
     """Say how a file is understood."""
     from adrank.data.inspection import inspect_each
     from adrank.data.schema import reading_of
+    from adrank.store.history import with_served
 
     reading = reading_of(**o.reading(column, ignore, encoding), features=feature or [])
-    for summary in inspect_each(files, reading, clicks):
+    sources = [with_served(path, reading.features).log for path in files]
+    for summary in inspect_each(sources, reading, clicks):
         (print_json if json else show_file)(summary)
 
 

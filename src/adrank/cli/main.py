@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from adrank import __version__
-from adrank.cli import keywords, learning, market, ranking, what_if
+from adrank.cli import keywords, learning, market, ranking, serving, what_if
 from adrank.cli.output import Progress, inert
-from adrank.runtime.errors import InputError
+from adrank.runtime.errors import InputError, Unavailable
 from adrank.runtime.progress import logger
 
 app = typer.Typer(
@@ -36,6 +36,9 @@ def _add_group(name: str, purpose: str, *commands: Callable[..., None]) -> None:
 
 _add(app, market.demo, market.simulate, learning.inspect, learning.train, learning.predict)
 _add(app, learning.evaluate, learning.compare, what_if.what_if, ranking.rank)
+_add(app, serving.serve, serving.spend, serving.credit, serving.swap, serving.experiment)
+_add_group("ads", "A server's inventory.", serving.sync, serving.export)
+_add_group("state", "Look after a server's state.", serving.backup, serving.rotate, serving.erase)
 _add_group("keywords", "Find what pages are about.", keywords.extract, keywords.train, keywords.compare)
 _PROGRESS = Progress()
 
@@ -64,6 +67,6 @@ def main(arguments: list[str] | None = None) -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(arguments, prog_name="adrank")
-    except InputError as error:
+    except (InputError, Unavailable) as error:
         print(f"Error: {inert(error)}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -8,8 +8,8 @@ from functools import cached_property
 import polars as pl
 
 from adrank.data.files import ROW, RawTable
+from adrank.data.money import MAX_MONEY, MICROS
 from adrank.data.schema import Kind
-from adrank.data.table import MAX_MONEY, MICROS
 from adrank.runtime.errors import InputError
 
 _CURRENCY = r"\p{Sc}|\b(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|INR)\b"

@@ -41,9 +41,14 @@ class Format(NamedTuple):
         except OSError as error:
             raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
 
+    def check(self, path: str | os.PathLike[str]) -> None:
+        if not self.holds(path):
+            raise InputError(f"{path}: this is not {self.name}. Give a file that `{self.command}` wrote.")
+
 
 MODEL = Format(b"ADRANK\r\n", 2, "an adrank model", "adrank train")
 EXTRACTOR = Format(b"ADRKEY\r\n", 1, "a keyword extractor", "adrank keywords train")
+ADS = Format(b"ADRADS\r\n", 1, "a table of ads", "adrank ads sync")
 
 
 def _pieces(content: Any) -> Iterator[bytes | memoryview]:
@@ -84,13 +89,22 @@ def write(content: Any, path: str | os.PathLike[str], form: Format) -> None:
         file.writelines(_pieces(content))
 
 
+def pack(content: Any, form: Format) -> bytes:
+    return b"".join([_HEADER.pack(form.magic, form.version, checksum(content)), *_pieces(content)])
+
+
 def read(path: str | os.PathLike[str], kind: type[Content], form: Format) -> tuple[Content, int]:
     """Also returns the checksum."""
-    if not form.holds(path):
-        raise InputError(f"{path}: this is not {form.name}. Give a file that `{form.command}` wrote.")
+    form.check(path)
     with Path(path).open("rb") as file:
         # Private and writable, because numba compiles a second time for read-only arrays.
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    return unpack(mapped, kind, form, path)
+
+
+def unpack(
+    mapped: mmap.mmap | bytearray, kind: type[Content], form: Format, path: object
+) -> tuple[Content, int]:
     damaged = InputError(f"{path}: this model file is damaged or cut short. Copy it again, or train again.")
     if len(mapped) < ALIGNMENT:
         raise damaged

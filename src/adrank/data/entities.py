@@ -7,9 +7,10 @@ from adrank.data import checks
 from adrank.data.files import Source
 from adrank.data.frames import Frame, read_frame
 from adrank.data.keys import keys_of
+from adrank.data.money import NO_MONEY
 from adrank.data.ragged import INDEX, offsets_of
 from adrank.data.schema import ADS, Kind, Reading, Schema
-from adrank.data.table import NO_MONEY, Labels, Strings, Table
+from adrank.data.table import Labels, Strings, Table
 
 
 def read_entities(source: Source, schema: Schema, reading: Reading) -> tuple[Table, Frame]:

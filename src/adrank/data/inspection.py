@@ -9,6 +9,7 @@ from adrank.data.entities import checked_table
 from adrank.data.files import RawTable, Source, read_raw
 from adrank.data.frames import Frame, header_score, understand
 from adrank.data.log import Log, arrange, join_clicks
+from adrank.data.money import MICROS
 from adrank.data.schema import (
     ADS,
     DOCUMENTS,
@@ -24,7 +25,6 @@ from adrank.data.schema import (
     check_names_used,
     is_report,
 )
-from adrank.data.table import MICROS
 from adrank.runtime.errors import InputError
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from adrank.runtime.errors import InputError
 
@@ -21,6 +22,16 @@ class Reading(Struct, frozen=True):
     encoding: str | None = None
     kinds: dict[str, Kind] = {}  # "table.column": the kind that a feature column had in training
     first_position: int = 1
+
+    def changed(self, changes: "Reading") -> "Reading":
+        """For further files, with what was said about them."""
+        chosen = set(map(plain_name, changes.columns.values()))
+        return replace(
+            self,
+            columns=self.columns | changes.columns,
+            ignore=[name for name in self.ignore if plain_name(name) not in chosen] + changes.ignore,
+            encoding=changes.encoding or self.encoding,
+        )
 
 
 def reading_of(

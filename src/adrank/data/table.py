@@ -7,12 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from adrank.data.keys import KEY, keys_of
+from adrank.data.money import NO_MONEY
 from adrank.data.ragged import INDEX, lengths_of, offsets_of, stacked_offsets, take_runs
-
-# Money is whole millionths of the currency's main unit.
-MICROS = 1_000_000
-NO_MONEY = -1
-MAX_MONEY = 1_000_000_000
 
 
 class Strings(Struct):
@@ -31,6 +27,13 @@ class Strings(Struct):
 
     def __getitem__(self, at: int) -> str:
         return str(self.utf8.data[self.offsets.item(at) : self.offsets.item(at + 1)], "utf-8")
+
+    def some(self, rows: np.ndarray) -> list[str]:
+        utf8, spans = (
+            self.utf8.data,
+            zip(self.offsets[rows].tolist(), self.offsets[1:][rows].tolist(), strict=True),
+        )
+        return [str(utf8[start:stop], "utf-8") for start, stop in spans]
 
     def tolist(self) -> list[str]:
         utf8 = self.utf8.tobytes()

@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from adrank.data.calendar import DAY
 from adrank.data.cells import Cells
 
-DAY = 86_400
 _MIXED = "is not in the format of the column's other times"
 _REMEDY = "Write every time in one format, such as 2026-03-14T09:15:02Z."
 _CLOCKS = ["", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"]

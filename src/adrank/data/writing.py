@@ -1,6 +1,7 @@
 """Writes a table in the format that its extension names."""
 
 import gzip
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -47,9 +48,17 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
                 _flat(frame).write_excel(book, dtype_formats={pl.Float64: "General"})
         else:
             tabs = name.removesuffix(".gz").endswith((".tsv", ".tab"))
-            _flat(frame).with_columns(_inert(pl.col(pl.String))).write_csv(
-                out, separator="\t" if tabs else ","
-            )
+            _write_csv(frame, out, "\t" if tabs else ",")
+
+
+def write_records(rows: list[dict[str, Any]], columns: list[str], path: Path | None) -> None:
+    """Without a path, as CSV on standard output."""
+    frame = pl.from_dicts(rows, columns, infer_schema_length=None)
+    write_table(frame, path) if path else _write_csv(frame, sys.stdout.buffer, ",")
+
+
+def _write_csv(frame: pl.DataFrame, out: Any, separator: str) -> None:
+    _flat(frame).with_columns(_inert(pl.col(pl.String))).write_csv(out, separator=separator)
 
 
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from adrank.data.table import Labels, Table
 from adrank.keywords.extractor import Demand, Extractor, Keyword, shipped_extractor
-from adrank.text.pages import PAGE_WEIGHTS, PageText, page_texts
+from adrank.text.pages import PAGE_WEIGHTS, PageText
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
 
@@ -31,8 +31,7 @@ def ad_document(ads: Table, tokeniser: Tokeniser) -> Document:
     return Document.of(list(map(ads.texts, present)), [AD_WEIGHTS[name] for name in present], tokeniser)
 
 
-def page_document(pages: Table, tokeniser: Tokeniser, finder: KeywordFinder | None) -> Document:
-    texts = page_texts(pages)
+def page_document(texts: list[PageText], tokeniser: Tokeniser, finder: KeywordFinder | None) -> Document:
     fields: list[list[str]] = list(map(list, zip(*texts, strict=True)))
     if finder is None:
         return Document.of(fields, PAGE_WEIGHTS, tokeniser)

@@ -14,6 +14,7 @@ from adrank.features.documents import KeywordFinder, ad_document, page_document
 from adrank.features.fields import ID, Field, LabelField, NumberField, labels_of
 from adrank.runtime.jit import kernel
 from adrank.text.language import Language, Texts
+from adrank.text.pages import page_texts
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
 
@@ -43,6 +44,17 @@ class Encoded(Struct):
             self.categories.head(rows),
             self.texts.head(rows),
             self.lineage[:rows],
+        )
+
+    def stacked(self, lower: "Encoded") -> "Encoded":
+        return Encoded(
+            np.append(self.keys, lower.keys),
+            self.columns.stacked(lower.columns),
+            self.tags.stacked(lower.tags),
+            np.vstack([self.raw, lower.raw]),
+            self.categories.stacked(lower.categories),
+            self.texts.stacked(lower.texts),
+            np.vstack([self.lineage, lower.lineage]),
         )
 
 
@@ -179,7 +191,7 @@ class Vocabulary(Struct):
         elif document is None and side == "ad":
             document = ad_document(table, Tokeniser())
         elif document is None and side == "page":
-            document = page_document(table, Tokeniser(), self.keywords)
+            document = page_document(page_texts(table), Tokeniser(), self.keywords)
         return Texts.none(len(table)) if document is None else self.language.read(side, document)
 
     def categorised(self, table: Table, texts: Texts) -> Table:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adrank.data.keys import KEY, keys_of
+from adrank.data.money import MICROS
 from adrank.data.ragged import INDEX
 from adrank.data.schema import plain_name
-from adrank.data.table import MICROS
 from adrank.features.encoding import Encoded, Scene, category_columns, query_table
 from adrank.model.content import Content
 from adrank.model.context import Facts, context_table, values_of

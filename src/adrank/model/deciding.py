@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from adrank.auction.second_price import Bidders, run_auctions
 from adrank.data.batch import Batch
 from adrank.data.keys import KEY, keys_of
+from adrank.data.money import MICROS, NO_MONEY
 from adrank.data.ragged import INDEX, offsets_of, owners_of
-from adrank.data.table import MICROS, NO_MONEY
 from adrank.features.encoding import BLANK, Encoded
 from adrank.metrics.clicks import sigmoid
 from adrank.model.asking import Asked, Checked, encode_requests
@@ -126,6 +126,12 @@ class Round:
             if ids
             else self.content.inventory.ads.ids[self.batch.ad.item(row)]
         )
+
+    def ids_of(self, number: int, rows: np.ndarray) -> list[str]:
+        """Of rows of one request."""
+        if ids := self.found[number].ids:
+            return [ids[at] for at in (rows - self.batch.offsets[number]).tolist()]
+        return self.content.inventory.ads.ids.some(self.batch.ad[rows])
 
     @cached_property
     def shown(self) -> np.ndarray:

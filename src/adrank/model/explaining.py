@@ -9,8 +9,8 @@ import numpy as np
 
 from adrank.auction.second_price import LOSSES, Bidders, Outcome
 from adrank.data.batch import Batch
+from adrank.data.money import MICROS, NO_MONEY
 from adrank.data.ragged import INDEX
-from adrank.data.table import MICROS, NO_MONEY
 from adrank.features.encoding import Scene, query_table
 from adrank.features.features import Columns
 from adrank.features.match import MEASURES

@@ -7,8 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from adrank.data.keys import KEY, KeyIndex, mix
+from adrank.data.money import MICROS
 from adrank.data.ragged import owners_of
-from adrank.data.table import MICROS, Table
+from adrank.data.table import Table
 from adrank.features.encoding import Catalog, Encoded
 from adrank.retrieval.eligibility import Rules, keyword_clauses, rules_of
 from adrank.retrieval.lexical import LexicalIndex
@@ -65,6 +66,15 @@ class Inventory(Struct):
     def indexes(self) -> list[Indexes]:
         return [(self.by_words, self.by_meaning, self.by_keyword), *self.further_indexes]
 
+    def indexes_from(self, first: int) -> Indexes:
+        """For these ads as the rows from `first` on of a larger inventory."""
+        shift, bidders = np.uint32(first), self.by_keyword.ads
+        return (
+            self.by_words._replace(ads=self.by_words.ads + shift),
+            self.by_meaning._replace(members=self.by_meaning.members + shift),
+            replace(self.by_keyword, ads=bidders._replace(columns=bidders.columns + shift)),
+        )
+
     @property
     def has_words(self) -> bool:
         return len(self.catalog.encoded.texts.terms.impacts) > 0
@@ -84,6 +94,9 @@ class Inventory(Struct):
 
 
 def advertisers_of(encoded: Encoded, rows: np.ndarray, ad_keys: np.ndarray) -> np.ndarray:
-    """An ad without an advertiser is its own, which is not the advertiser who has the same id."""
-    advertisers = encoded.lineage[rows, 0]
-    return np.where(advertisers > KEY(0), advertisers, mix(ad_keys, ad_keys))
+    return owners_or_own(encoded.lineage[rows, 0], ad_keys)
+
+
+def owners_or_own(owners: np.ndarray, ad_keys: np.ndarray) -> np.ndarray:
+    """An ad without an advertiser or a campaign is its own, which is not the one that has the same id."""
+    return np.where(owners > KEY(0), owners, mix(ad_keys, ad_keys))

@@ -21,6 +21,7 @@ from adrank.metrics.clicks import measure
 from adrank.model.content import Content
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import warn
+from adrank.store.history import with_served
 
 
 @dataclass
@@ -45,16 +46,10 @@ def see_log(
 ) -> SeenLog:
     """`changes` adds to how the model's own files were read. `ads` comes before the model's ads."""
     known = content.reading
-    chosen = set(map(plain_name, changes.columns.values()))
-    reading = replace(
-        known,
-        columns=known.columns | changes.columns,
-        ignore=[name for name in known.ignore if plain_name(name) not in chosen] + changes.ignore,
-        encoding=changes.encoding or known.encoding,
-    )
+    reading = known.changed(changes)
     ad_features = frozenset(name.removeprefix("ads.") for name in known.kinds if name.startswith("ads."))
     log = read_log(
-        source,
+        with_served(source, known.features).log,
         reading,
         clicks=clicks,
         labelled=labelled,
@@ -119,7 +114,7 @@ def evaluate(
         {ours: other for ours, other in reading.columns.items() if ours != "ctr"},
     )
     reading = replace(reading, columns=columns, kinds={f"log.{name}": "share"})
-    log = read_log(source, reading, clicks=clicks, negative_rate=negative_rate)
+    log = read_log(with_served(source).log, reading, clicks=clicks, negative_rate=negative_rate)
     check_names_used(reading, log.frame.headers)
     ctr = log.column(name)
     if ctr is None:

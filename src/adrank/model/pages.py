@@ -9,20 +9,25 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from adrank.data.keys import KEY, keys_of
+from adrank.features.documents import page_document
 from adrank.features.encoding import Encoded
 from adrank.model.content import Content
 from adrank.model.context import page_table
 from adrank.model.request import Page, as_id
 from adrank.retrieval.keywords import query_keys
+from adrank.text.pages import PageText, page_texts
+from adrank.text.words import Tokeniser
 
-# About 6 kB each.
-CACHED_PAGES = 4_096
+# About 10 kB each.
+CACHED_PAGES, KEPT_CHARACTERS = 4_096, 4_000
 
 
 class SeenPage(NamedTuple):
     encoded: Encoded
     row: int
     keywords: list[str]
+    digest: str  # of what the request said
+    text: PageText | None  # unless it is known by its id; with the start of its body
     bid_keys: np.ndarray  # those of its keywords as queries, to find the ads that bid on them
 
 
@@ -31,7 +36,7 @@ class PageReader:
         self.content, self.lock = content, threading.Lock()
         self.cache: OrderedDict[str, SeenPage] = OrderedDict()
         catalog = content.catalogs["page"]
-        self.none = SeenPage(catalog.encoded, len(catalog.index), [], np.empty(0, KEY))
+        self.none = SeenPage(catalog.encoded, len(catalog.index), [], "", None, np.empty(0, KEY))
 
     def see(self, page: Page | None) -> SeenPage:
         if page is None:
@@ -41,21 +46,28 @@ class PageReader:
             if seen := self.cache.get(key):
                 self.cache.move_to_end(key)
                 return seen
-        seen = self._read(page)
+        seen = self._read(page, key)
         with self.lock:
             self.cache[key] = seen
             if len(self.cache) > CACHED_PAGES:
                 self.cache.popitem(last=False)
         return seen
 
-    def _read(self, page: Page) -> SeenPage:
+    def _read(self, page: Page, digest: str) -> SeenPage:
         """A known id uses what training worked out, unless the request brings the page's text."""
         catalog = self.content.catalogs["page"]
         encoded, row = catalog.encoded, catalog.rows_of(keys_of([as_id(page.id)])).item()
+        text = None
         stored = encoded.texts.terms.tfidf.offsets[row:]
         if page.text or page.html or (stored[0] == stored[1] and (page.url or page.title or page.categories)):
-            encoded, row = self.content.vocabulary.encode("page", page_table(page)), 0
+            table, vocabulary = page_table(page), self.content.vocabulary
+            (text,) = page_texts(table)
+            encoded, row = (
+                vocabulary.encode("page", table, page_document([text], Tokeniser(), vocabulary.keywords)),
+                0,
+            )
+            text = PageText(text.title, body=text.body[:KEPT_CHARACTERS])
         keywords = encoded.texts.keywords.row(row) if encoded.texts.keywords else []
         longest = self.content.inventory.longest_keyword
         keys = query_keys(set(keywords), longest) if longest else ()
-        return SeenPage(encoded, row, keywords, np.array(sorted(keys), KEY))
+        return SeenPage(encoded, row, keywords, digest, text, np.array(sorted(keys), KEY))

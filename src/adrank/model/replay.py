@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from adrank.auction.second_price import Bidders, run_auctions
 from adrank.data.keys import KEY, KeyIndex, key_of, keys_of, mix
+from adrank.data.money import MICROS, NO_MONEY
 from adrank.data.ragged import lengths_of
-from adrank.data.table import MICROS, NO_MONEY
 from adrank.metrics.clicks import sigmoid
 from adrank.metrics.counterfactual import (
     Estimate,

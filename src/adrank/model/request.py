@@ -1,12 +1,12 @@
 """A request and a decision, the same in Python and on the command line."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from adrank.data.table import MAX_MONEY
+from adrank.data.money import MAX_MONEY
 from adrank.runtime.errors import InputError
 
 MAX_QUERY_CHARACTERS, MAX_CANDIDATES, MAX_SLOTS, MAX_VALUES = 10_000, 100_000, 10_000, 1_000
@@ -39,7 +39,10 @@ class Request(Struct, forbid_unknown_fields=True):
     request_id: Id | None = None
 
 
-def parse_request(fields: Any) -> Request:
+AnyRequest = TypeVar("AnyRequest", bound=Request)
+
+
+def parse_request(fields: Any, kind: type[AnyRequest] = Request) -> AnyRequest:  # type: ignore[assignment]
     """A field that is None has its default."""
     try:
         plain = msgspec.to_builtins(fields, enc_hook=_plain)
@@ -48,10 +51,10 @@ def parse_request(fields: Any) -> Request:
             if type(plain) is dict
             else plain
         )
-        return msgspec.convert(given, Request)
+        return msgspec.convert(given, kind)
     except (msgspec.ValidationError, TypeError, RecursionError) as error:
         raise InputError(
-            f"The request is not valid: {error}. Its fields are {', '.join(Request.__struct_fields__)}."
+            f"The request is not valid: {error}. Its fields are {', '.join(kind.__struct_fields__)}."
         ) from error
 
 
@@ -82,6 +85,12 @@ class RankedAd(Struct, omit_defaults=True):
     price: float | None
     image_url: str | None = None
     explanation: dict[str, Any] | None = None
+    # From the server only.
+    token: str | None = None
+    click_url: str | None = None
+    impression_url: str | None = None
+    propensity: float | None = None  # the chance of this ad at this position
+    explored: bool = False
 
 
 class Decision(Struct, omit_defaults=True):

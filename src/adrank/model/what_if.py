@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from adrank.data.keys import key_of
-from adrank.data.table import MAX_MONEY, MICROS
+from adrank.data.money import MAX_MONEY, MICROS
 from adrank.metrics.counterfactual import Estimate
 from adrank.model.content import Content
 from adrank.model.logs import SeenLog

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from adrank.data.keys import KEY, key_of
+from adrank.data.money import NO_MONEY
 from adrank.data.ragged import INDEX, Sparse, group_by, offsets_of, owners_of, place_in, take_runs
 from adrank.data.schema import is_active
-from adrank.data.table import NO_MONEY, Labels, Table
+from adrank.data.table import Labels, Table
 from adrank.retrieval import keywords
 from adrank.runtime.errors import InputError
 from adrank.runtime.jit import kernel, leaf, signed
@@ -41,6 +42,20 @@ class Rules(NamedTuple):
     tags: np.ndarray  # uint8: the reason, plus _LAST at a clause's end
     category_offsets: np.ndarray
     categories: np.ndarray
+
+    def stacked(self, count: int, lower: "Rules", categories: Sparse, closed: np.ndarray) -> "Rules":
+        """The first `count` ads, of which the `closed` ones are not active, and then `lower`'s."""
+        rows = categories.rows
+        periods, bids = np.full((rows, 2), np.nan), np.full(rows, NO_MONEY)
+        lengths = np.zeros(rows, np.int64)
+        for part, first, most in ((self, 0, count), (lower, count, rows)):
+            for joined, own in ((periods, part.periods), (bids, part.bids), (lengths, np.diff(part.offsets))):
+                joined[first : first + len(own[:most])] = own[:most]
+        periods[closed, 0] = np.inf
+        keys, tags = np.append(self.keys, lower.keys), np.append(self.tags, lower.tags)
+        offsets = offsets_of(lengths) if len(keys) else self.offsets
+        priced = len(self.bids) or len(lower.bids)
+        return Rules(periods, bids if priced else self.bids, offsets, keys, tags, *categories[:2])
 
 
 class Ask(NamedTuple):

@@ -5,3 +5,7 @@ class InputError(ValueError):
     """Input that cannot be used. The message names the place, the cause and the remedy."""
 
     number: int | None = None  # which of several requests it is about
+
+
+class Unavailable(RuntimeError):
+    """The disk or the database did not do what was asked. It may later."""

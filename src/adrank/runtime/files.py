@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,7 +24,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replacing(path: str | os.PathLike[str], private: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete and on disk."""
     check_writable(path)
     if Path(path).exists() and not Path(path).is_file():
@@ -35,8 +36,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     draft = target.with_name(f".adrank-{secrets.token_hex(8)}.part")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as file:
-            if target.exists():
+        draft.touch(0o600 if private else 0o666, exist_ok=False)
+        with draft.open("wb") as file:
+            if target.exists() and not private:
                 draft.chmod(target.stat().st_mode)
             yield file
             file.flush()
@@ -48,3 +50,24 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         ) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, wait: float | None = None) -> Iterator[bool]:
+    """Holds a file's lock, unless `wait` seconds pass first. The holder may replace the file."""
+    import fcntl
+
+    deadline = time.monotonic() + (wait or 0)
+    while True:
+        with path.open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait is None else fcntl.LOCK_NB))
+            except BlockingIOError:
+                if time.monotonic() < deadline:
+                    time.sleep(0.05)
+                    continue
+                yield False
+                return
+            if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                yield True
+                return

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from adrank.data.calendar import DAY
 from adrank.data.ragged import group_by
-from adrank.data.times import DAY
 from adrank.data.writing import write_table
 from adrank.runtime.errors import InputError
 from adrank.runtime.files import check_writable

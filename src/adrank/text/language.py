@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from adrank.data.keys import KEY
-from adrank.data.ragged import INDEX, Sparse
+from adrank.data.ragged import INDEX, Sparse, stacked_offsets
 from adrank.data.table import Labels, Strings
 from adrank.runtime.jit import kernel
 from adrank.text.embeddings import Embeddings, summed_vectors
@@ -45,6 +45,19 @@ class Texts(Struct):
         )
         return Texts(Terms(tfidf, self.terms.impacts[: len(tfidf.values)]), self.vectors[:rows], wording)
 
+    def stacked(self, lower: "Texts") -> "Texts":
+        top, bottom = self.wording, lower.wording
+        wording = Wording(
+            stacked_offsets(top.word_offsets, bottom.word_offsets),
+            np.append(top.words, bottom.words),
+            stacked_offsets(top.byte_offsets, bottom.byte_offsets),
+            np.append(top.bytes, bottom.bytes),
+        )
+        terms = Terms(
+            self.terms.tfidf.stacked(lower.terms.tfidf), np.append(self.terms.impacts, lower.terms.impacts)
+        )
+        return Texts(terms, np.vstack([self.vectors, lower.vectors]), wording)
+
     @staticmethod
     def none(rows: int) -> "Texts":
         empty = Sparse.empty(rows)
@@ -80,6 +93,21 @@ class Language(Struct):
         else:
             language.vectors = np.empty((len(lexicon), 0), np.int8)
         return language, document
+
+    def extended(self, tokeniser: Tokeniser) -> "Language":
+        """With the words of further ads."""
+        lexicon = self.lexicon.extended(tokeniser)
+        speller = self.speller.extended(np.fromiter(tokeniser.spelt.values(), KEY), lexicon.index)
+        if len(lexicon) == len(self.lexicon):
+            return (
+                self
+                if speller is self.speller
+                else Language(self.lexicon, speller, self.vectors, self.embeddings)
+            )
+        new = lexicon.spellings.take(np.arange(len(self.lexicon), len(lexicon))).tolist()
+        blank = np.zeros((len(new), self.vectors.shape[1]), np.int8)
+        vectors = np.vstack([self.vectors, self.embeddings.of_words(new) if self.embeddings else blank])
+        return Language(lexicon, speller, vectors, self.embeddings)
 
     def corrected(self, queries: list[str]) -> list[str]:
         is_word = self.embeddings.is_word if self.embeddings else lambda _: False

@@ -47,6 +47,16 @@ class Speller(Struct, dict=True):
             starts,
         )
 
+    def extended(self, keys: np.ndarray, stems: KeyIndex) -> "Speller":
+        """Leaves these words of further ads alone. `stems` holds them after its own."""
+        counts = np.zeros(len(stems) + 1, np.int32)
+        counts[: len(self.stems)] = self.stem_counts[:-1]
+        found = stems.find(keys)
+        if counts[found].all():
+            return self
+        counts[found] = np.maximum(counts[found], 1)
+        return Speller(stems, counts, self.words, self.counts, self.letters, self.starts)
+
     def corrected(self, text: str, is_word: Callable[[str], bool]) -> str:
         """Leaves a word that an ad has or that `is_word` knows."""
         if len(self._verdicts) + len(self._ad_counts) > REMEMBERED_WORDS:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from adrank.data.batch import Batch
+from adrank.data.calendar import DAY
 from adrank.data.keys import KEY
-from adrank.data.times import DAY
 from adrank.features.encoding import Scene
 from adrank.features.features import Features
 

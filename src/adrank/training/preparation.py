@@ -1,5 +1,6 @@
 """Reads a user's tables and encodes them, once, for whichever models are then fitted."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ from adrank.data.frames import Frame
 from adrank.data.keys import KeyIndex
 from adrank.data.log import Log, read_log
 from adrank.data.ragged import INDEX
-from adrank.data.schema import ADS, PAGES, USERS, Reading, check_names_used
+from adrank.data.rows import Row, table_of
+from adrank.data.schema import ADS, PAGES, USERS, Reading, check_names_used, plain_name
 from adrank.data.table import Table
 from adrank.data.taxonomy import read_taxonomy
 from adrank.features.categories import fit_families
@@ -32,11 +34,14 @@ from adrank.features.encoding import (
 )
 from adrank.features.relevance import DEFAULT_SOURCES, SOURCES
 from adrank.keywords.extractor import Demand, Extractor
+from adrank.model.served import live_ads, serving_model
 from adrank.runtime.errors import InputError
-from adrank.runtime.progress import say
+from adrank.runtime.progress import say, warn
 from adrank.runtime.threads import both, thread_map
+from adrank.store.history import states_among, with_served
 from adrank.text.embeddings import Embeddings
 from adrank.text.language import Language
+from adrank.text.pages import page_texts
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
 
@@ -84,17 +89,23 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
     if sources.taxonomy is not None and "meaning" not in retrieval:
         raise InputError("A taxonomy is matched by meaning. Add meaning to --retrieval.")
     say("Reading")
+    sources, reading, served_pages = _from_servers(sources, reading)
     paths = [] if sources.taxonomy is None else read_taxonomy(sources.taxonomy, reading.encoding)
     given = {"ad": (sources.ads, ADS), "user": (sources.users, USERS), "page": (sources.pages, PAGES)}
     read = {side: read_entities(*pair, reading) for side, pair in given.items() if pair[0] is not None}
     tables, frames = {side: table for side, (table, _) in read.items()}, [frame for _, frame in read.values()]
+    if served_pages:
+        listed, logged = tables.get("page", Table.of([])), table_of(served_pages)
+        tables["page"] = listed.stacked(
+            logged.take(np.flatnonzero(KeyIndex.of(listed.keys).find(logged.keys) < 0))
+        )
     tokeniser, documents = Tokeniser(), dict[str, Document]()
 
     def read_the_log() -> Log | None:
         if sources.log is None:
             return None
         of_ads = read["ad"][1].features if "ad" in read else {}
-        alike = replace(reading, kinds={f"log.{name}": kind for name, kind in of_ads.items()})
+        alike = replace(reading, kinds=reading.kinds | {f"log.{name}": kind for name, kind in of_ads.items()})
         return read_log(
             sources.log,
             alike,
@@ -156,6 +167,32 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
     )
 
 
+def _from_servers(sources: Sources, reading: Reading) -> tuple[Sources, Reading, dict[str, Row]]:
+    """A state folder gives a log, pages and, unless others are named, its ads and its model's features."""
+    states = states_among(sources.log)
+    if not states:
+        return sources, reading, {}
+    named = bool(reading.features)
+    if model := serving_model(states[0]):
+        known, kinds = model.content.reading, {table["kind"] for table in model.summary["tables"]}
+        own = {name: kind for name, kind in known.kinds.items() if name.startswith("log.") or not sources.ads}
+        reading = replace(reading, features=reading.features or known.features, kinds=own)
+        for kind in kinds.intersection(["users", "pages"]):
+            if getattr(sources, kind) is None:
+                warn(
+                    "The model that serves had a table of %s. Give --%s, or the new one knows less.",
+                    kind,
+                    kind,
+                )
+    log, pages = with_served(sources.log, reading.features)
+    if len(log) == 1 and not named:
+        reading = replace(
+            reading, features=[name for name in reading.features if log[0][plain_name(name)].count()]
+        )
+    ads = live_ads(states[0]) if sources.ads is None else sources.ads
+    return dataclasses.replace(sources, log=log, ads=ads), reading, pages
+
+
 def _with_logged_ads(ads: Table, log: Log, listed: bool) -> tuple[Table, np.ndarray]:
     """Adds the ads that only the log has or that it gives other values, and says where each of its ads is."""
     rows = KeyIndex.of(ads.keys).find(log.ads.keys)
@@ -178,7 +215,7 @@ def _encode(
 ) -> tuple[Vocabulary, Scene]:
     finder = _keyword_finder(tables, sources) if "keywords" in sources.retrieval else None
     documents = {"ad": ready.get("ad") or ad_document(tables["ad"], tokeniser)}
-    documents["page"] = page_document(tables["page"], tokeniser, finder)
+    documents["page"] = page_document(page_texts(tables["page"]), tokeniser, finder)
     vectors: Embeddings | Literal["topics"] | None = "topics" if "topics" in sources.retrieval else None
     if "meaning" in sources.retrieval and len(documents["ad"].words.keys):
         vectors = Embeddings.load(sources.embeddings)

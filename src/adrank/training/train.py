@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from adrank.data.batch import Batch
 from adrank.data.files import Source
 from adrank.data.inspection import describe
-from adrank.data.ragged import INDEX
 from adrank.data.schema import reading_of
 from adrank.features.encoding import NOBODY
 from adrank.features.features import choose_features
 from adrank.features.relevance import DEFAULT_SOURCES, relevance_weights
-from adrank.metrics.clicks import logit, measure, sigmoid
+from adrank.metrics.clicks import logit, measure
 from adrank.model.content import Content
+from adrank.model.editing import in_order_of_merit
 from adrank.model.inventory import Inventory
 from adrank.model.model import Model
 from adrank.model.predictor import Predictor
@@ -90,8 +89,8 @@ def train(
         (predictor, fit), (inventory, clicked) = both(learn, lambda: _indexes(prepared))
     summary = {"method": method, **_data_summary(prepared, predictor), **fit}
     learned = (prepared.reading, prepared.vocabulary, prepared.catalogs, predictor)
-    inventory = inventory.ordered_by(_rates_alone(prepared, predictor))
-    return Model(Content(summary, STEMMER_VERSION, *learned, inventory, prepared.retrieval, clicked))
+    content = Content(summary, STEMMER_VERSION, *learned, inventory, prepared.retrieval, clicked)
+    return Model(in_order_of_merit(content))
 
 
 def fit_predictor(
@@ -157,11 +156,3 @@ def _indexes(prepared: Prepared) -> tuple[Inventory, dict[str, Shortlists]]:
         askers = batch.spread(getattr(scene, side).keys[getattr(batch, side)])
         clicked[side] = clicked_ads(askers, ad, clicks, batch.weight, borrowing=side == "query")
     return inventory, clicked
-
-
-def _rates_alone(prepared: Prepared, predictor: Predictor) -> np.ndarray:
-    """Each ad's click rate in a request that says nothing."""
-    count = len(prepared.ads)
-    blanks = {side: np.full(count, len(catalog.index), INDEX) for side, catalog in prepared.catalogs.items()}
-    alone = Batch.of(np.arange(count + 1, dtype=INDEX), ad=np.arange(count, dtype=INDEX), **blanks)
-    return sigmoid(predictor.predict(alone, prepared.scene)[1])

@@ -1,0 +1,91 @@
+"""A model with other ads than it was trained with: all new ones, or a few edits over those that it has."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from adrank.data.batch import Batch
+from adrank.data.keys import KEY, KeyIndex, keys_of
+from adrank.data.ragged import INDEX
+from adrank.data.rows import Row, table_of
+from adrank.data.table import Table
+from adrank.features.documents import ad_document
+from adrank.features.encoding import BLANK, NOBODY, Catalog, Scene
+from adrank.metrics.clicks import sigmoid
+from adrank.model.content import Content
+from adrank.model.inventory import Inventory
+from adrank.retrieval.shortlists import Shortlists
+from adrank.text.words import Tokeniser
+
+# Edited ads are sorted in among this many of the best.
+RESORTED = 2_000
+
+
+def rates_alone(content: Content, rows: np.ndarray) -> np.ndarray:
+    """These ads' click rates in a request that says nothing."""
+    catalogs, count = content.catalogs, len(rows)
+    blanks = {side: np.full(count, len(catalog.index), INDEX) for side, catalog in catalogs.items()}
+    scene = Scene(
+        ad=content.inventory.catalog.encoded,
+        **{side: content.vocabulary.encode(side, BLANK) for side in ("query", "context")},
+        **{side: catalog.encoded for side, catalog in catalogs.items()},
+    )
+    alone = Batch.of(np.arange(count + 1, dtype=INDEX), ad=rows.astype(INDEX), **blanks)
+    return sigmoid(content.predictor.predict(alone, scene)[1])
+
+
+def in_order_of_merit(content: Content) -> Content:
+    inventory = content.inventory
+    return replace(content, inventory=inventory.ordered_by(rates_alone(content, np.arange(len(inventory)))))
+
+
+def _indexed(content: Content, ads: Table, listed: bool) -> Content:
+    """Words that the model never met join its language, so that these ads can be found by them."""
+    table = ads.stacked(NOBODY)
+    document = ad_document(table, Tokeniser())
+    vocabulary = replace(
+        content.vocabulary, language=content.vocabulary.language.extended(document.tokeniser)
+    )
+    inventory = Inventory.of(
+        ads, vocabulary.encode("ad", table, document), listed, len(vocabulary.language.lexicon)
+    )
+    return in_order_of_merit(replace(content, vocabulary=vocabulary, inventory=inventory))
+
+
+def _renumbered(clicked: dict[str, Shortlists], rows: np.ndarray) -> dict[str, Shortlists]:
+    return {side: replace(lists, ads=lists.ads.renumbered(rows)) for side, lists in clicked.items()}
+
+
+def with_ads(content: Content, ads: Table, listed: bool) -> Content:
+    """`ads` are in order of id."""
+    changed = _indexed(content, ads, listed)
+    rows = changed.inventory.catalog.index.find(content.inventory.ads.keys)
+    return replace(changed, clicked=_renumbered(content.clicked, rows))
+
+
+def with_edits(content: Content, edits: dict[str, Row | None]) -> Content:
+    """Only the edited ads are encoded and indexed. They come after the others, whose old rows are closed."""
+    if not edits:
+        return content
+    base, count = content.inventory, len(content.inventory)
+    changed = _indexed(content, table_of({ad: row for ad, row in edits.items() if row}), True)
+    extra, closed = changed.inventory, base.catalog.index.find(keys_of(edits))
+    closed, keys = closed[closed >= 0], base.catalog.index.keys.copy()
+    # With another key, a closed row is passed over in the index.
+    keys[closed] = ~keys[closed] | KEY(1)
+    index = KeyIndex(keys, base.catalog.index.slots).extended(extra.ads.keys)[0]
+    inventory = replace(
+        base,
+        ads=base.ads.stacked(extra.ads),
+        catalog=Catalog(index, base.catalog.encoded.head(count).stacked(extra.catalog.encoded)),
+        listed=True,
+        longest_keyword=max(base.longest_keyword, extra.longest_keyword),
+        further_indexes=[extra.indexes_from(count)],
+    )
+    inventory.rules = base.rules.stacked(count, extra.rules, inventory.catalog.encoded.categories, closed)
+    rows = np.arange(count)
+    rows[closed] = index.find(base.ads.keys[closed])
+    changed = replace(changed, inventory=inventory, clicked=_renumbered(content.clicked, rows))
+    best = np.append(base.popular[:RESORTED], extra.popular + INDEX(count))
+    merit = rates_alone(changed, best) * (1 if inventory.bids is None else inventory.bids[best])
+    inventory.popular = np.append(best[np.argsort(-merit, kind="stable")], base.popular[RESORTED:])
+    return changed

@@ -1,0 +1,1 @@
+"""A server's state: the ledger, the ads and the event log."""
