@@ -75,23 +75,28 @@ def affinities(
         if user[request] < 0:
             continue
         rows = range(offsets[request], offsets[request + 1])
-        wanted, size = 0, 64
+        past = range(steps.offsets[user[request]], steps.offsets[user[request] + 1])
+        of_ads, of_past, size = 0, 0, 64
         for row in rows:
-            wanted += shown.offsets[ad[row] + 1] - shown.offsets[ad[row]]
-        # A hash table of the request's values, empty enough that most misses end at once.
-        while size < 8 * wanted:
+            of_ads += signed(shown.offsets[ad[row] + 1] - shown.offsets[ad[row]])
+        for step in past:
+            of_past += signed(seen.offsets[steps.columns[step] + 1] - seen.offsets[steps.columns[step]])
+        # A hash table of the values of whichever has fewer, empty enough that most misses end at once.
+        while size < 6 * min(of_ads, of_past):
             size *= 2
         if size > len(columns):
             columns, sums = np.empty(size, np.int64), np.empty((size, 2), np.float32)
         columns[:size] = -1
         for row in rows:
-            for at in range(shown.offsets[ad[row]], shown.offsets[ad[row] + 1]):
+            for at in range(shown.offsets[ad[row]], shown.offsets[ad[row] + (of_ads < of_past)]):
                 slot = _slot(columns, size, shown.columns[at])
                 columns[slot], sums[slot, 0], sums[slot, 1] = shown.columns[at], 0, 1
-        for step in range(steps.offsets[user[request]], steps.offsets[user[request] + 1]):
+        for step in past:
             item = steps.columns[step]
             for at in range(seen.offsets[item], seen.offsets[item + 1]):
                 slot = _slot(columns, size, seen.columns[at])
+                if of_ads >= of_past and columns[slot] < 0:
+                    columns[slot], sums[slot, 0], sums[slot, 1] = seen.columns[at], 0, 1
                 if columns[slot] >= 0:
                     sums[slot, 0] += steps.values[step] * abs(seen.values[at])
                     sums[slot, 1] += expected[step] * abs(seen.values[at])
@@ -99,7 +104,7 @@ def affinities(
             for at in range(shown.offsets[ad[row]], shown.offsets[ad[row] + 1]):
                 column = shown.columns[at]
                 field, slot = field_of[column] if len(field_of) else 0, _slot(columns, size, column)
-                if field >= 0:
+                if field >= 0 and columns[slot] >= 0:
                     out[field, row] += shown.values[at] * sums[slot, 0] / sums[slot, 1]
 
 

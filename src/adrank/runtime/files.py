@@ -59,7 +59,7 @@ def locked(path: Path, wait: float | None = None) -> Iterator[bool]:
 
     deadline = time.monotonic() + (wait or 0)
     while True:
-        with path.open("ab") as file:
+        with open(path, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | (0 if wait is None else fcntl.LOCK_NB))
             except BlockingIOError:

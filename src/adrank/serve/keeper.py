@@ -13,19 +13,19 @@ from adrank.runtime.progress import say, warn
 from adrank.serve.arms import Lineup, warm
 from adrank.serve.swapping import check_rates, install, take_in
 from adrank.store.ads import AdStore, StoredAds
-from adrank.store.ledger import prune
+from adrank.store.ledger import prune, sum_up
 from adrank.store.state import Models, State
 
 # Past this many edits the whole inventory is indexed again.
 MOST_EDITS = 2_000
-PRUNE_SECONDS, UNUSED_SECONDS = 60, 60
+SUM_SECONDS, PRUNE_SECONDS, UNUSED_SECONDS = 2, 60, 60
 
 
 class Keeper:
     def __init__(self, state: State, path: Path) -> None:
         self.state, self.path, self.store = state, path, AdStore(state.database)
         self._handled = self._last = self._stamp()
-        self._pruned = 0.0
+        self._pruned = self._summed = 0.0
 
     def _stamp(self) -> tuple[int, ...]:
         try:
@@ -64,6 +64,9 @@ class Keeper:
         self.state.share_secrets()
         with locked(self.state.indexes / ".lock"):
             self._publish(warming=True)
+            if now > self._summed + SUM_SECONDS:
+                self._summed = now
+                sum_up(self.state.database)
             if now > self._pruned + PRUNE_SECONDS:
                 self._remove_unused()
                 more = prune(self.state.database, now, self.state.calendar.day(now - 2 * DAY).name)

@@ -6,15 +6,16 @@ import hashlib
 import hmac
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
 import msgspec
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
 
 from adrank.data.calendar import DAY
 from adrank.data.money import MICROS
@@ -66,14 +67,6 @@ class Routes:
         scheme, _, key = request.headers.get("authorization", "").partition(" ")
         return scheme.lower() == "bearer" and hmac.compare_digest(key.strip().encode("latin-1"), self.key)
 
-    def private(self, handler: Handler) -> Handler:
-        async def guarded(request: Request) -> Response:
-            if not self.has_key(request):
-                raise HTTPException(401, "Send the API key as `Authorization: Bearer KEY`.", _CHALLENGE)
-            return await handler(request)
-
-        return guarded
-
     async def rank(self, request: Request) -> Response:
         return _json(await self.worker.rank(self.worker.ranker.parse(await _body(request, RANK_BYTES))))
 
@@ -91,7 +84,7 @@ class Routes:
         return _json(messages.Results([messages.Result(*result) for result in results]))
 
     async def _hit(self, request: Request, kind: Kind) -> tuple[Ticket | None, dict[str, str]]:
-        headers, token = dict(request.headers), request.path_params["token"]
+        headers, token = dict(request.headers.items()), request.path_params["token"]
         address, opened = request.client.host if request.client else "", await self.worker.open(token)
         hit = Hit(
             kind, token, headers.get("user-agent", ""), address, screening.of_hit(request.method, headers)
@@ -180,7 +173,7 @@ class Routes:
         headers = {"Content-Security-Policy": f"{_CONSOLE_POLICY}; script-src 'sha256-{script.decode()}'"}
         return Response(page, 200 if self.has_key(request) else 401, headers | _CHALLENGE, "text/html")
 
-    async def problem(self, _: Request, error: Exception) -> Response:
+    def problem(self, error: Exception) -> Response:
         if isinstance(error, HTTPException):
             return _json(messages.Problem(error.detail), error.status_code, error.headers)
         if isinstance(error, Unavailable):
@@ -189,23 +182,38 @@ class Routes:
         return _json(messages.Problem(str(error)), 400)
 
 
-def application(worker: Worker) -> Starlette:
+@dataclass
+class _Endpoint:
+    routes: Routes
+    handler: Handler
+    public: bool = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        try:
+            if not (self.public or self.routes.has_key(request)):
+                raise HTTPException(401, "Send the API key as `Authorization: Bearer KEY`.", _CHALLENGE)
+            response = await self.handler(request)
+        except (HTTPException, InputError, Unavailable, ClientDisconnect) as error:
+            response = self.routes.problem(error)
+        await response(scope, receive, send)
+
+
+def application(worker: Worker) -> Router:
     own = Routes(worker)
     routes = [
-        Route("/v1/rank", own.private(own.rank), methods=["POST"]),
-        Route("/v1/click/{token}", own.click),
-        Route("/v1/impression/{token}", own.impression),
-        Route("/v1/events", own.private(own.events), methods=["POST"]),
-        Route("/v1/ads/{id:path}", own.private(own.ad), methods=["GET", "PUT", "DELETE"]),
-        Route("/v1/preview", own.private(own.preview), methods=["POST"]),
-        Route("/v1/summary", own.private(own.summary)),
-        Route("/health", own.health),
-        Route("/metrics", own.private(own.metrics)),
-        Route("/openapi.json", own.private(own.schema)),
-        Route("/", own.console),
+        Route("/v1/rank", _Endpoint(own, own.rank), methods=["POST"]),
+        Route("/v1/click/{token}", _Endpoint(own, own.click, public=True), methods=["GET"]),
+        Route("/v1/impression/{token}", _Endpoint(own, own.impression, public=True), methods=["GET"]),
+        Route("/v1/events", _Endpoint(own, own.events), methods=["POST"]),
+        Route("/v1/ads/{id:path}", _Endpoint(own, own.ad), methods=["GET", "PUT", "DELETE"]),
+        Route("/v1/preview", _Endpoint(own, own.preview), methods=["POST"]),
+        Route("/v1/summary", _Endpoint(own, own.summary), methods=["GET"]),
+        Route("/health", _Endpoint(own, own.health, public=True), methods=["GET"]),
+        Route("/metrics", _Endpoint(own, own.metrics), methods=["GET"]),
+        Route("/openapi.json", _Endpoint(own, own.schema), methods=["GET"]),
+        Route("/", _Endpoint(own, own.console, public=True), methods=["GET"]),
     ]
-    problems = dict.fromkeys([HTTPException, InputError, Unavailable, ClientDisconnect], own.problem)
-    app = Starlette(routes=routes, exception_handlers=problems, lifespan=worker.running)
-    # Starlette would redirect to the Host that the caller names.
-    app.router.redirect_slashes = False
-    return app
+    # A bare router, because Starlette's middleware costs a click as much as its own work does.
+    # Its slash redirects would go to whichever Host the caller names.
+    return Router(routes, redirect_slashes=False, lifespan=worker.running)

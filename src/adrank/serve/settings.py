@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from adrank.data.money import MAX_MONEY
@@ -39,6 +40,7 @@ class Settings:
             )
 
 
+@lru_cache(2**16)
 def is_web_address(url: str) -> bool:
     try:
         parts = urlsplit(url)

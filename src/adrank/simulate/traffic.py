@@ -56,7 +56,7 @@ def simulate(requests: int = 100_000, n_ads: int = 5_000, seed: int = 0) -> Simu
         )
     rng = np.random.default_rng(seed)
     market = Market(n_ads, max(requests // 10, 10), max(min(requests // 50, 20_000), 10), rng)
-    asked = _requests(market, requests, rng)
+    asked = draw_requests(market, requests, rng)
     starts = range(0, requests, CHUNK)
     by_product = group_by(market.product.astype(np.uint32), len(PRODUCTS))
     chunks = thread_map(
@@ -89,7 +89,7 @@ def simulate(requests: int = 100_000, n_ads: int = 5_000, seed: int = 0) -> Simu
     return Simulation(ads, market.users_table(), market.pages_table(), log, truth)
 
 
-def _requests(market: Market, count: int, rng: np.random.Generator) -> Requests:
+def draw_requests(market: Market, count: int, rng: np.random.Generator) -> Requests:
     user, searching = long_tail(rng, len(market.age), count, 0.6), rng.random(count) < SEARCH_SHARE
     page = long_tail(rng, len(market.page_site), count, 0.8)
     own = market.interests[user, rng.integers(2, size=count)]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from adrank.runtime.errors import InputError, Unavailable
+from adrank.runtime.files import locked
 
 FORMAT_VERSION = 1
 WAIT_SECONDS, ROWS_A_STATEMENT = 10, 500
@@ -50,6 +51,7 @@ class Database:
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
         )
         connection.executescript("PRAGMA cache_size = -32000; PRAGMA journal_size_limit = 67108864")
+        connection.execute("PRAGMA wal_autocheckpoint = 8000")
         return connection
 
     def close(self) -> None:
@@ -96,9 +98,16 @@ class Database:
         """All that is read inside it is of one moment."""
         return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ" if self.shared else "BEGIN")
 
-    def _exclusive(self) -> Any:
-        lock = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})"
-        return self._transaction(lock if self.shared else "BEGIN IMMEDIATE")
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        if self.shared:
+            lock = f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})"
+            with self._transaction(f"BEGIN ISOLATION LEVEL READ COMMITTED; {lock}"):
+                yield
+        else:
+            # SQLite's own waiting is by ever longer sleeps, in which one worker can starve.
+            with locked(Path(f"{self.address}-turn")), self._transaction("BEGIN IMMEDIATE"):
+                yield
 
     @contextmanager
     def writing(self) -> Iterator[int]:
@@ -129,7 +138,7 @@ class Database:
             for statement in filter(
                 str.strip, " ".join(line.partition("--")[0] for line in lines).split(";")
             ):
-                self.run(statement)
+                self.run(statement.replace("WITHOUT ROWID", "") if self.shared else statement)
             self.insert("settings", list((settings | {"format": str(FORMAT_VERSION)}).items()))
 
     def copy_to(self, path: Path) -> None:

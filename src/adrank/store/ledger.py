@@ -16,7 +16,8 @@ MEASURES = [
     "impressions", "predicted_clicks", "clicks", "spend", "unbilled_clicks", "over_budget",
     "credited", "conversions", "conversion_value",
 ]  # fmt: skip
-_ADD = "(day, campaign, advertiser, ad, site) DO UPDATE SET " + ", ".join(
+_OWNERS = "day, campaign, advertiser, ad, site"
+_ADD = f"({_OWNERS}) DO UPDATE SET " + ", ".join(
     f"{name} = totals.{name} + excluded.{name}" for name in MEASURES
 )
 _PLACES = {name: at for at, name in enumerate(MEASURES)}
@@ -88,6 +89,16 @@ def credit(database: Database, decision: bytes, position: int, note: str, now: f
         posting.add(tuple(owners), clicks=-1, spend=-charged, credited=charged)
         posting.write(seq)
     return charged
+
+
+def sum_up(database: Database) -> None:
+    """Adds to the totals what was appended since."""
+    if database.run("SELECT 1 FROM unsummed LIMIT 1"):
+        with database.writing():
+            sums = ", ".join(f"SUM({name})" for name in MEASURES)
+            rows = f"SELECT {_OWNERS}, {sums} FROM unsummed WHERE true GROUP BY {_OWNERS}"
+            database.run(f"INSERT INTO totals {rows} ON CONFLICT {_ADD}")
+            database.run("DELETE FROM unsummed")
 
 
 def prune(database: Database, now: float, first_open_day: str) -> bool:
@@ -208,7 +219,7 @@ class _Posting:
                 spent[campaign, day] += amount
                 spent[campaign, ""] += amount
         insert("entries", self.entries)
-        insert("totals", [(*owners, *totals) for owners, totals in self.totals.items()], _ADD)
+        insert("unsummed", [(*owners, *totals) for owners, totals in self.totals.items()])
         insert("seen", list(self.newly_seen.items()), "(key) DO UPDATE SET expires = excluded.expires")
         more = "(campaign, day) DO UPDATE SET amount = spent.amount + excluded.amount, seq = excluded.seq"
         insert("spent", [(*owner, amount, seq) for owner, amount in spent.items()], more)

@@ -1,4 +1,4 @@
--- Ledger format 1, in SQL that SQLite and PostgreSQL share. Money is whole millionths.
+-- Ledger format 1, for SQLite and, less "WITHOUT ROWID", PostgreSQL. Money is whole millionths.
 -- `seq` is the number of the transaction that last wrote a row, so that workers can ask what is new.
 
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -21,7 +21,9 @@ CREATE TABLE totals (
     clicks BIGINT NOT NULL, spend BIGINT NOT NULL, unbilled_clicks BIGINT NOT NULL, over_budget BIGINT NOT NULL,
     credited BIGINT NOT NULL, conversions BIGINT NOT NULL, conversion_value DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (day, campaign, advertiser, ad, site)
-);
+) WITHOUT ROWID;
+-- What has yet to be added to the totals. Appending touches one page, and adding one for each row.
+CREATE TABLE unsummed AS SELECT * FROM totals;
 CREATE TABLE traffic (
     day TEXT NOT NULL, site TEXT NOT NULL,
     requests BIGINT NOT NULL, filled BIGINT NOT NULL, predicted_clicks DOUBLE PRECISION NOT NULL,
@@ -32,13 +34,13 @@ CREATE TABLE traffic (
 CREATE TABLE spent (
     campaign TEXT NOT NULL, day TEXT NOT NULL, amount BIGINT NOT NULL, seq BIGINT NOT NULL,
     PRIMARY KEY (campaign, day)
-);
+) WITHOUT ROWID;
 CREATE INDEX spent_seq ON spent (seq);
 CREATE TABLE budgets (campaign TEXT PRIMARY KEY, daily BIGINT, total BIGINT, seq BIGINT NOT NULL);
 CREATE INDEX budgets_seq ON budgets (seq);
 
 -- Pruned once they expire. `seen` holds impressions, orders, and who clicked which ad lately.
-CREATE TABLE seen (key BYTEA PRIMARY KEY, expires DOUBLE PRECISION NOT NULL);
+CREATE TABLE seen (key BYTEA PRIMARY KEY, expires DOUBLE PRECISION NOT NULL) WITHOUT ROWID;
 CREATE INDEX seen_expires ON seen (expires);
 CREATE TABLE views (
     viewer BIGINT NOT NULL, ad TEXT NOT NULL, day TEXT NOT NULL,

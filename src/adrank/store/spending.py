@@ -17,6 +17,7 @@ GROUPS = {
     "site": "site",
     "day": "day",
 }
+TOTALS = "(SELECT * FROM totals UNION ALL SELECT * FROM unsummed) AS every"
 _MONEY = ("spend", "over_budget", "credited", "conversion_value")
 
 
@@ -35,7 +36,7 @@ def spending(
     found = []
     for row in sorted(
         database.run(
-            f"SELECT {groups}, {sums} FROM totals WHERE day BETWEEN ? AND ? GROUP BY {groups}", *days
+            f"SELECT {groups}, {sums} FROM {TOTALS} WHERE day BETWEEN ? AND ? GROUP BY {groups}", *days
         )
     ):
         own: dict[str, Any] = {
