@@ -76,7 +76,7 @@ def oracle(request):
 
 
 def play(http, day):
-    """For a few requests at a time: when, the expected revenue, what was charged, and the oracle's revenue."""
+    """For a few requests at a time: when, the expected revenue, the charges, and the oracle's revenue."""
     global now
 
     def rank(request):
@@ -130,7 +130,8 @@ def main(folder, picture):
             times, _, charged, _ = np.array(list(play(http, 0))).T
         hours.plot((times - START) / 3600, charged.cumsum(), label="pacing" if pacing else "no pacing")
         print(
-            f"pacing {pacing}: {charged[times < START + DAY / 2].sum():.2f} by noon, {charged.sum():.2f} of 40"
+            f"pacing {pacing}: "
+            f"{charged[times < START + DAY / 2].sum():.2f} by noon, {charged.sum():.2f} of 40"
         )
     hours.set(title="Four budgets of 10 (simulated)", xlabel="hour", ylabel="spend")
     hours.legend(frameon=False)

@@ -203,11 +203,12 @@ def kills(folder, count=100):
                 return unanswered.append(sent)
 
     for _ in range(count):
-        with ours(folder, 2, "killed", "small") as (http, _):
+        with ours(folder, 2, "killed", "small") as (http, process):
             threads = [threading.Thread(target=client, args=(http,)) for _ in range(8)]
             [thread.start() for thread in threads]
             time.sleep(rng.uniform(0.2, 0.8))
-        [thread.join() for thread in threads]
+            os.killpg(process.pid, signal.SIGKILL)
+            [thread.join() for thread in threads]
     state = State(folder / "killed")
     run, sealer = state.database.run, Sealer(state.read("secrets.json", Secrets))
     entries = {tuple(row[:2]): row[2] for row in run("SELECT decision, position, charged FROM entries")}

@@ -13,7 +13,7 @@ LAYERS = [
     "training",
     "model",
     "features",
-    "retrieval",
+    "retrieval social",
     "keywords",
     "learn auction metrics text",
     "store",

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from adrank.model.model import load as load
     from adrank.model.request import Decision as Decision
     from adrank.runtime.errors import InputError as InputError
+    from adrank.social.network import Network as Network
     from adrank.training.compare import compare as compare
     from adrank.training.keywords import compare_keywords as compare_keywords
     from adrank.training.keywords import extract_keywords as extract_keywords
@@ -23,6 +24,7 @@ _HOMES = {
     "Decision": "model.request",
     "InputError": "runtime.errors",
     "Model": "model.model",
+    "Network": "social.network",
     "PairwiseRanker": "learn.ranker",
     "compare": "training.compare",
     "compare_keywords": "training.keywords",

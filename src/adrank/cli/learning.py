@@ -57,6 +57,8 @@ def train(
         str, Option(help="How ads are found. topics (LDA) may stand in place of meaning.")
     ] = "words,meaning,keywords,categories,clicks",
     taxonomy: o.Taxonomy = None,
+    graph: o.Graph = None,
+    undirected: o.Undirected = False,
     extractor: Annotated[Path | None, Option(help="For pages: what `adrank keywords train` wrote.")] = None,
     embeddings: Annotated[
         str | None, Option(help="Other word vectors: a Model2Vec folder or hub name.")
@@ -68,7 +70,7 @@ def train(
     json: o.Json = False,
 ) -> None:
     """Fit a model to a click log, a table of ads, or both."""
-    o.check_output(output, logs, ads, users, pages, clicks, taxonomy, extractor)
+    o.check_output(output, logs, ads, users, pages, clicks, taxonomy, extractor, graph)
     model = adrank.train(
         logs or None,
         ads=ads,
@@ -85,6 +87,8 @@ def train(
         retrieval=retrieval.replace(",", " ").split(),
         embeddings=embeddings,
         taxonomy=taxonomy,
+        graph=graph or None,
+        undirected=undirected,
         extractor=extractor,
         **o.reading(column, ignore, encoding),
     )
@@ -107,10 +111,9 @@ def predict(
     json: o.Json = False,
 ) -> None:
     """Write a log's rows with their click rate (ctr) and their score free of position."""
-    from adrank.data.writing import output_format, write_table
+    from adrank.data.writing import write_table
 
-    o.check_output(output, model, logs, ads)
-    output_format(output)
+    o.check_table_output(output, model, logs, ads)
     rows = adrank.load(model).predict(logs, ads=ads, **o.reading(column, ignore, encoding))
     write_table(rows, output)
     if json:
@@ -170,6 +173,8 @@ def compare(
     clicks: o.Clicks = None,
     feature: o.Features = None,
     taxonomy: o.Taxonomy = None,
+    graph: o.Graph = None,
+    undirected: o.Undirected = False,
     method: Annotated[list[str] | None, Option(help=f"Only these, of {o.METHOD_NAMES}.")] = None,
     per_site: o.PerSite = False,
     cold_start: Annotated[
@@ -192,6 +197,8 @@ def compare(
         clicks=clicks,
         features=feature or [],
         taxonomy=taxonomy,
+        graph=graph or None,
+        undirected=undirected,
         methods=method or [],
         cold_start=cold_start,
         per_site=per_site,

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from adrank import __version__
-from adrank.cli import keywords, learning, market, ranking, serving, what_if
+from adrank.cli import keywords, learning, market, ranking, serving, social, what_if
 from adrank.cli.output import Progress, inert
 from adrank.runtime.errors import InputError, Unavailable
 from adrank.runtime.progress import logger
@@ -37,6 +37,7 @@ def _add_group(name: str, purpose: str, *commands: Callable[..., None]) -> None:
 _add(app, market.demo, market.simulate, learning.inspect, learning.train, learning.predict)
 _add(app, learning.evaluate, learning.compare, what_if.what_if, ranking.rank)
 _add(app, serving.serve, serving.spend, serving.credit, serving.swap, serving.experiment)
+_add_group("social", "Reach, and whom to target.", social.reach, social.compare, social.predict, social.seeds)
 _add_group("ads", "A server's inventory.", serving.sync, serving.export)
 _add_group("state", "Look after a server's state.", serving.backup, serving.rotate, serving.erase)
 _add_group("keywords", "Find what pages are about.", keywords.extract, keywords.train, keywords.compare)

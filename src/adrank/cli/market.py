@@ -22,12 +22,13 @@ def simulate(
     requests: Annotated[int, Option(help="Each shows about 8 ads.")] = 100_000,
     n_ads: Annotated[int, Option(help="The size of the inventory.")] = 5_000,
     seed: Annotated[int, Option(help="The same seed gives the same market.")] = 0,
+    contagion: Annotated[float, Option(help="What a friend's click adds to an ad's log-odds.")] = 0.0,
     json: o.Json = False,
 ) -> None:
-    """Write a simulated market: ads, users, pages, a click log, and the true click rates."""
+    """Write a simulated market: ads, users, pages, a graph, a click log, and the true click rates."""
     from adrank.simulate.traffic import simulate as run
 
-    simulation = run(requests, n_ads, seed)
+    simulation = run(requests, n_ads, seed, contagion)
     simulation.write(output)
     counts = {
         "requests": requests,

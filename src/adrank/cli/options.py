@@ -20,6 +20,8 @@ Users = Annotated[list[Path] | None, Option(help="The users table.")]
 Pages = Annotated[list[Path] | None, Option(help="The pages table.")]
 Clicks = Annotated[list[Path] | None, Option(help="Clicks in a file of their own, by request_id and ad_id.")]
 Taxonomy = Annotated[Path | None, Option(help="Categories for the ads, pages and queries that have none.")]
+Graph = Annotated[list[Path] | None, Option(help="Who can influence whom, to learn from friends' clicks.")]
+Undirected = Annotated[bool, Option("--undirected", help="The graph's edges go both ways.")]
 Features = Annotated[
     list[str] | None, Option(metavar="COL", help="A further column of the log to learn from.")
 ]
@@ -56,3 +58,11 @@ def check_output(output: Path | None, *inputs: list[Path] | Path | None) -> None
                 raise InputError(
                     f"{output}: this is also an input, which would be lost. Choose another name."
                 )
+
+
+def check_table_output(output: Path | None, *inputs: list[Path] | Path | None) -> None:
+    from adrank.data.writing import output_format
+
+    check_output(output, *inputs)
+    if output:
+        output_format(output)

@@ -26,6 +26,9 @@ def rank(
     ] = None,
     slots: Annotated[int | None, Option(help="How many ads to show.", show_default="3")] = None,
     floor: Annotated[float | None, Option(help="The lowest price of a click.", show_default="0.01")] = None,
+    reach_weight: Annotated[
+        float | None, Option(help="What a click that follows from this one is worth, against this one.")
+    ] = None,
     explain: Annotated[
         bool, Option("--explain", help="Say why each ad won or lost, and how its price arose.")
     ] = False,
@@ -49,6 +52,7 @@ def rank(
         "slots": slots,
         "floor": floor,
         "explain": explain,
+        "reach_weight": reach_weight,
     }
     # All are decided before any is printed, so that a bad line leaves no half answer.
     placed = dict(read_requests(requests, given) if requests else [("", given)])

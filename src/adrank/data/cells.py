@@ -7,8 +7,8 @@ from functools import cached_property
 
 import polars as pl
 
-from adrank.data.files import ROW, RawTable
 from adrank.data.money import MAX_MONEY, MICROS
+from adrank.data.raw import ROW, RawTable
 from adrank.data.schema import Kind
 from adrank.runtime.errors import InputError
 

@@ -5,7 +5,10 @@ import gzip
 import io
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from adrank.runtime.errors import InputError
 
@@ -25,10 +28,11 @@ ENCODINGS = [
 _MARKUP = re.compile(r"<(!doctype|html|head|body|title|p|div|h1)[\s>]", re.I)
 
 
-def read_bytes(path: Path) -> bytes:
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
-        data = path.read_bytes()
-        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        with path.open("rb") as file:
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(
@@ -36,23 +40,45 @@ def read_bytes(path: Path) -> bytes:
         ) from error
 
 
-def decode(data: bytes, place: str, encoding: str | None = None) -> tuple[str, str]:
-    """Text with plain line ends, and its encoding."""
+def read_bytes(path: Path) -> bytes:
+    with _opened(path) as file:
+        return file.read()
+
+
+def text_blocks(path: Path, encoding: str | None, size: int = -1) -> Iterator[tuple[str, str]]:
+    """Whole lines with plain ends, about `size` bytes at a time, each time with the encoding."""
     import chardet
 
-    encoding = (
-        encoding or chardet.detect(data, max_bytes=max(len(data), 1), include_encodings=ENCODINGS)["encoding"]
-    )
-    if encoding is None:
-        raise InputError(
-            f"{place}: this is not text. Give CSV, TSV, Parquet, JSON Lines or xlsx, with its extension."
+    with _opened(path) as file:
+        data, rest = file.read(size), ""
+        if not data:
+            return
+        encoding = (
+            encoding or chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
         )
-    try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff"), encoding.lower()
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{place}: cannot be read as {encoding} ({error}). Name its encoding with --encoding."
-        ) from error
+        if encoding is None:
+            raise InputError(
+                f"{path}: this is not text. Give CSV, TSV, Parquet, JSON Lines or xlsx, with its extension."
+            )
+        try:
+            # Only the first block was seen, and a later one may have an accent.
+            decoder = codecs.getincrementaldecoder("utf-8" if encoding == "ascii" else encoding)()
+            lines, mark = io.IncrementalNewlineDecoder(decoder, translate=True), "\ufeff"
+            while data:
+                following = file.read(size)
+                text = rest + lines.decode(data, final=not following).removeprefix(mark)
+                cut, data, mark = text.rfind("\n") + 1 if following else len(text), following, ""
+                rest = text[cut:]
+                if cut:
+                    yield text[:cut], encoding.lower()
+        except (UnicodeError, LookupError) as error:
+            raise InputError(
+                f"{path}: cannot be read as {encoding} ({error}). Name its encoding with --encoding."
+            ) from error
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return "".join(text for text, _ in text_blocks(path, encoding))
 
 
 def read_page(path: Path, encoding: str | None = None) -> dict[str, str]:
@@ -60,7 +86,7 @@ def read_page(path: Path, encoding: str | None = None) -> dict[str, str]:
     data = read_bytes(path)
     is_html = path.name.lower().removesuffix(".gz").endswith((".html", ".htm", ".xhtml"))
     if not is_html or encoding or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = decode(data, str(path), encoding)[0] if data else ""
+        text = read_text(path, encoding)
         if not (is_html or _MARKUP.search(text)):
             return {"text": text}
         if encoding or b"\0" in data:

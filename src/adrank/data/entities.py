@@ -9,13 +9,17 @@ from adrank.data.frames import Frame, read_frame
 from adrank.data.keys import keys_of
 from adrank.data.money import NO_MONEY
 from adrank.data.ragged import INDEX, offsets_of
-from adrank.data.schema import ADS, Kind, Reading, Schema
+from adrank.data.schema import ADS, USERS, Kind, Reading, Schema
 from adrank.data.table import Labels, Strings, Table
 
 
 def read_entities(source: Source, schema: Schema, reading: Reading) -> tuple[Table, Frame]:
     frame = read_frame(source, schema, reading)
     return checked_table(frame), frame
+
+
+def user_ids(source: Source) -> list[str]:
+    return read_frame(source, USERS, Reading()).values["user_id"].to_list()
 
 
 def checked_table(frame: Frame) -> Table:

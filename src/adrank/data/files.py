@@ -1,27 +1,24 @@
 """Files and data frames of any format, as frames whose cells are still as the user wrote them."""
 
-import csv
-import io
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from adrank.data.decoding import decode, read_bytes
+from adrank.data.decoding import read_bytes, text_blocks
+from adrank.data.delimited import read_csv
+from adrank.data.raw import HEADER_WITHIN_ROWS, ROW, HeaderScore, RawTable, filled_rows, header_row, named
 from adrank.runtime.errors import InputError
 
 # A path, a data frame, or a list of them.
 Source = Any
-# How much a row of cells looks like the header.
-HeaderScore = Callable[[list[str]], float]
 
-ROW = "__row__"
-HEADER_WITHIN_ROWS = 50
+PIECE_ROWS, BYTES_A_ROW = 1_000_000, 48
+_OBJECT_STORE = re.compile(r"(s3a?|gs|gcs|az|azure|abfss?|adl|file)://")
 FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".txt", ".tab"], "csv"),
     **dict.fromkeys([".parquet", ".pq"], "parquet"),
@@ -30,35 +27,40 @@ FORMATS = {
 }
 
 
-@dataclass
-class RawTable:
-    place: str  # for messages
-    frame: pl.DataFrame  # has a ROW column that counts as a spreadsheet would
-    format: str
-    encoding: str | None = None
-    delimiter: str | None = None
-    title_rows: list[int] = field(default_factory=list)
-
-    @property
-    def headers(self) -> list[str]:
-        return [name for name in self.frame.columns if name != ROW]
-
-
 def read_raw(source: Source, name: str, score: HeaderScore, encoding: str | None) -> list[RawTable]:
+    """A table for each file or sheet."""
+    return list(raw_pieces(source, name, score, encoding, None))
+
+
+def raw_pieces(
+    source: Source, name: str, score: HeaderScore, encoding: str | None, rows: int | None = PIECE_ROWS
+) -> Iterator[RawTable]:
+    """Tables of about `rows` rows at most, so that no file has to fit in memory."""
     if isinstance(source, list | tuple):
-        return [table for part in source for table in read_raw(part, name, score, encoding)]
-    if not isinstance(source, str | os.PathLike):
-        return [
-            RawTable(f"the {name} table", _from_memory(source, name).with_row_index(ROW, 1), "data frame")
-        ]
-    return [table for path in _files_at(Path(source)) for table in _read_file(path, score, encoding)]
+        for part in source:
+            yield from raw_pieces(part, name, score, encoding, rows)
+    elif not isinstance(source, str | os.PathLike):
+        yield from _slices(_from_memory(source, name).lazy(), f"the {name} table", "data frame", rows)
+    else:
+        for path in [source] if is_url(source) else files_at(Path(source)):
+            yield from _read_file(path, score, encoding, rows)
+
+
+def is_url(source: Source) -> bool:
+    return isinstance(source, str) and bool(_OBJECT_STORE.match(source))
+
+
+def _slices(frame: pl.LazyFrame, place: str, kind: str, rows: int | None) -> Iterator[RawTable]:
+    height = frame.select(pl.len()).collect().item() if rows else 1
+    for start in range(0, max(height, 1), rows or 1):
+        yield RawTable(place, frame.slice(start, rows).collect().with_row_index(ROW, start + 1), kind)
 
 
 def format_of(path: Path) -> str | None:
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def _files_at(path: Path) -> list[Path]:
+def files_at(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = [
@@ -77,8 +79,8 @@ def _from_memory(source: Any, name: str) -> pl.DataFrame:
     try:
         if type(source).__module__.startswith("pandas"):
             # A named index, such as ad_id, is a column to the user.
-            named = [level for level in source.index.names if level and level not in source.columns]
-            return pl.from_pandas((source.reset_index(named) if named else source).rename(columns=str))
+            levels = [level for level in source.index.names if level and level not in source.columns]
+            return pl.from_pandas((source.reset_index(levels) if levels else source).rename(columns=str))
         return source.collect() if isinstance(source, pl.LazyFrame) else pl.DataFrame(source)
     except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError) as error:
         raise InputError(
@@ -91,23 +93,26 @@ def _first_line(error: BaseException) -> str:
     return str(error).partition("\n")[0]
 
 
-def _read_file(path: Path, score: HeaderScore, encoding: str | None) -> list[RawTable]:
+def _read_file(path: Any, score: HeaderScore, encoding: str | None, rows: int | None) -> Iterator[RawTable]:
     import fastexcel
 
-    data, place, kind = read_bytes(path), str(path), format_of(path) or "csv"
-    if not data or data.isspace():
-        raise InputError(f"{place}: the file is empty. Export it again.")
+    place, kind = str(path), "parquet" if is_url(path) else format_of(path) or "csv"
     try:
         if kind == "parquet":
-            return [RawTable(place, pl.read_parquet(data).with_row_index(ROW, 1), kind)]
-        if kind == "xlsx":
-            return _read_sheets(fastexcel.read_excel(data), place, score)
-        text, encoding = decode(data, place, encoding)
-        del data
-        if kind == "jsonl":
-            frame = pl.read_ndjson(text.encode(), infer_schema_length=None)
-            return [RawTable(place, frame.with_row_index(ROW, 1), kind, encoding)]
-        return [_read_csv(text, place, score, encoding)]
+            is_plain = is_url(path) or (path.is_file() and path.suffix.lower() != ".gz")
+            scanned = pl.scan_parquet(
+                path if is_plain else read_bytes(path), glob=is_url(path), hive_partitioning=False
+            )
+            yield from _slices(scanned, place, kind, rows)
+        elif kind == "xlsx":
+            yield from _read_sheets(fastexcel.read_excel(read_bytes(path)), place, score)
+        else:
+            blocks = text_blocks(path, encoding, rows * BYTES_A_ROW if rows else -1)
+            first = next(blocks, ("", ""))
+            if not first[0].strip():
+                raise InputError(f"{place}: the file is empty. Export it again.")
+            blocks = chain([first], blocks)
+            yield from _read_lines(blocks, place) if kind == "jsonl" else read_csv(blocks, place, score)
     except (
         pl.exceptions.PolarsError,
         pl.exceptions.PanicException,
@@ -117,6 +122,15 @@ def _read_file(path: Path, score: HeaderScore, encoding: str | None) -> list[Raw
         raise InputError(f"{place}: not valid {kind} ({_first_line(error)}). Export it again.") from error
 
 
+def _read_lines(blocks: Iterator[tuple[str, str]], place: str) -> Iterator[RawTable]:
+    row = 1
+    for text, encoding in blocks:
+        if text.strip():
+            frame = pl.read_ndjson(text.encode(), infer_schema_length=None)
+            yield RawTable(place, frame.with_row_index(ROW, row), "jsonl", encoding)
+            row += frame.height
+
+
 def _read_sheets(book: Any, place: str, score: HeaderScore) -> list[RawTable]:
     """Every sheet whose header fits as well as the best one's."""
     tables = []
@@ -124,116 +138,19 @@ def _read_sheets(book: Any, place: str, score: HeaderScore) -> list[RawTable]:
         cells = pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string"))
         if cells.height:
             top = [[cell or "" for cell in row] for row in cells.head(HEADER_WITHIN_ROWS).rows()]
-            at = _header_row(top, score)
+            at = header_row(top, score)
             sheet = place if len(book.sheet_names) == 1 else f"{place}, sheet {name}"
             tables.append(
                 RawTable(
-                    sheet, _named(cells[at + 1 :], top[at], at, sheet), "xlsx", None, None, _filled(top[:at])
+                    sheet,
+                    named(cells[at + 1 :], top[at], at, sheet),
+                    "xlsx",
+                    None,
+                    None,
+                    filled_rows(top[:at]),
                 )
             )
     if not tables:
         raise InputError(f"{place}: the workbook is empty. Export it again.")
     best = max(score(table.headers) for table in tables)
     return [table for table in tables if score(table.headers) == best]
-
-
-def _header_row(top: list[list[str]], score: HeaderScore) -> int:
-    return max(range(len(top)), key=lambda at: (score(top[at]), any(map(str.strip, top[at]))))
-
-
-def _filled(rows: list[list[str]]) -> list[int]:
-    return [number for number, row in enumerate(rows, 1) if any(map(str.strip, row))]
-
-
-def _named(cells: pl.DataFrame, header: Sequence[str], at: int, place: str) -> pl.DataFrame:
-    kept = {}
-    for number, (column, name) in enumerate(zip(cells, map(str.strip, header), strict=True), 1):
-        if name in kept:
-            raise InputError(f"{place}: two columns are named {name!r}. Rename or remove one.")
-        # A first column without a name is a saved row index.
-        if name or (number > 1 and column.str.strip_chars().str.len_bytes().max()):
-            kept[name or f"column {number}"] = column
-    return pl.DataFrame(kept).with_row_index(ROW, at + 2)
-
-
-def _records(text: str, delimiter: str, strict: bool) -> Any:
-    csv.field_size_limit(2**31 - 1)
-    return csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
-
-
-def _lines(text: str) -> Iterator[str]:
-    return (line[0] for line in re.finditer(r".*\n|.+", text))
-
-
-def _delimiter_of(sample: str, score: HeaderScore) -> str:
-    """The one that makes the best header, since rows of text or of lists are full of the others."""
-    fits = {
-        delimiter: max(
-            map(score, islice(_records(sample, delimiter, strict=False), HEADER_WITHIN_ROWS)), default=0
-        )
-        for delimiter in ",;\t|"
-    }
-    best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
-    if len(best) == 1:
-        return best[0]
-    import clevercsv
-
-    dialect = clevercsv.Detector().detect(sample, delimiters=best)
-    return (dialect and dialect.delimiter) or best[0]
-
-
-def _read_csv(text: str, place: str, score: HeaderScore, encoding: str) -> RawTable:
-    if (nul := text.find("\0")) >= 0:
-        line = text.count("\n", 0, nul) + 1
-        raise InputError(
-            f"{place}, line {line}: there is a NUL character, so the file is damaged. Export it again."
-        )
-    sample = "".join(islice(_lines(text), 2 * HEADER_WITHIN_ROWS))[:100_000]
-    delimiter = _delimiter_of(sample, score)
-    top = list(islice(_records(text, delimiter, strict=False), HEADER_WITHIN_ROWS))
-    at = _header_row(top, score)
-    width = len(top[at])
-    records = _records(text, delimiter, strict=False)
-    list(islice(records, at + 1))
-    body = text[sum(map(len, islice(_lines(text), records.line_num))) :]
-    schema = {str(number): pl.String for number in range(width)}
-
-    def parse(body: str) -> pl.DataFrame:
-        # The first line fixes the width, whatever the rows after it hold.
-        data = f"{delimiter.join(schema)}\n{body}".encode()
-        return pl.read_csv(data, separator=delimiter, schema=schema)
-
-    try:
-        cells = parse(body) if _quotes_are_regular(body, delimiter) else None
-    except pl.exceptions.ComputeError:
-        cells = None
-    if cells is None:
-        cells = parse(_tidied(body, delimiter, width, at + 2, place))
-    if "'" in body:
-        # The apostrophe that keeps a spreadsheet from running a cell is not part of the text.
-        cells = cells.select(pl.all().str.replace(r"^'('*[=+\-@])", "$1"))
-    return RawTable(place, _named(cells, top[at], at, place), "csv", encoding, delimiter, _filled(top[:at]))
-
-
-def _quotes_are_regular(body: str, delimiter: str) -> bool:
-    """polars takes any quote, even that of `5" nail`, to open a field."""
-    inside = f"[^{delimiter}\n]"
-    return '"' not in re.sub(f'"(?<!{inside}")[^"]*+(?:""[^"]*+)*+"(?!{inside})', "", body)
-
-
-def _tidied(body: str, delimiter: str, width: int, first_row: int, place: str) -> str:
-    """The same rows with regular quotes and no empty cells past the header's."""
-    out = io.StringIO()
-    writer, row = csv.writer(out, delimiter=delimiter, lineterminator="\n"), first_row
-    try:
-        for cells in _records(re.sub(f'" +(?=[{delimiter}\n])', '"', body), delimiter, strict=True):
-            if any(map(str.strip, cells[width:])):
-                raise csv.Error(f"{len(cells)} cells under a header of {width}")
-            writer.writerow(cells[:width])
-            row += 1
-    except csv.Error as error:
-        raise InputError(
-            f"{place}, row {row}: {error}. Put quotes around a cell that holds {delimiter!r} or a quote, "
-            "and double the quotes inside it."
-        ) from error
-    return out.getvalue()

@@ -8,11 +8,13 @@ from typing import Any
 import polars as pl
 
 from adrank.data.cells import PARSERS, Cells, stripped
-from adrank.data.files import ROW, RawTable, Source, read_raw
+from adrank.data.files import Source, read_raw
+from adrank.data.raw import ROW, RawTable
 from adrank.data.schema import (
     ADS,
-    CLICKS,
     LOG,
+    PAGES,
+    USERS,
     Kind,
     Reading,
     Schema,
@@ -205,7 +207,9 @@ def _choose_features(
     for name in sorted({name for cells in files for name in cells} - schema.kinds.keys()):
         if schema is ADS and name.startswith("target_"):
             continue
-        if schema is CLICKS or (schema is LOG and name not in named):
+        if schema not in (LOG, ADS, USERS, PAGES):
+            left_out[name] = "not used"
+        elif schema is LOG and name not in named:
             left_out[name] = "not named with --feature"
         elif schema is not LOG and is_outcome(name):
             left_out[name] = "an outcome"

@@ -6,13 +6,16 @@ from typing import Any
 import polars as pl
 
 from adrank.data.entities import checked_table
-from adrank.data.files import RawTable, Source, read_raw
+from adrank.data.files import Source, read_raw
 from adrank.data.frames import Frame, header_score, understand
 from adrank.data.log import Log, arrange, join_clicks
 from adrank.data.money import MICROS
+from adrank.data.raw import RawTable
 from adrank.data.schema import (
+    ACTIONS,
     ADS,
     DOCUMENTS,
+    GRAPH,
     JUDGMENTS,
     LOG,
     PAGES,
@@ -85,6 +88,10 @@ def _schema_of(table: RawTable, reading: Reading) -> Schema:
     of_log = found["log"]
     if len(found["judgments"]) == len(JUDGMENTS.needed) and "click" not in of_log:
         return JUDGMENTS
+    if {"source", "target"} <= found["graph"] and "ad_id" not in of_log:
+        return GRAPH
+    if set(ACTIONS.needed) <= found["actions"] and not of_log & {"ad_id", "click"}:
+        return ACTIONS
     describes_ads = {"title", "description"} & found["ads"] and "ad_id" in found["ads"]
     if of_log & {"request_id", "position"} or is_report(of_log) or ("click" in of_log and not describes_ads):
         return LOG

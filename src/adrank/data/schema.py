@@ -161,7 +161,30 @@ TAXONOMY = Schema(
         **{tier: tier.replace("tier", "level") for tier in TIERS},
     },
 )
-SCHEMAS = [LOG, ADS, USERS, PAGES, JUDGMENTS, DOCUMENTS, TAXONOMY]
+GRAPH = Schema(
+    "graph",
+    ["source", "target"],
+    {"source": "id", "target": "id", "probability": "share"},
+    {
+        "source": "source_id src from from_id from_node_id from_user followee / user_id user node_1 u",
+        "target": "target_id dst dest to to_id to_node_id to_user follower / friend_id friend node_2 v",
+        "probability": "prob p",
+    },
+)
+ACTIONS = Schema(
+    "actions",
+    ["action_id", "user_id", "time"],
+    {"action_id": "id", "user_id": "id", "time": "time", "click": "click"},
+    {
+        "action_id": f"action cascade_id / ad_id / {_AD_ID} group_id / ad item",
+        "click": "clicked clicks is_click is_clicked",
+        **{name: LOG.synonyms[name] for name in ("user_id", "time")},
+    },
+)
+COSTS = Schema(
+    "costs", ["user_id", "cost"], {"user_id": "id", "cost": "money"}, USERS.synonyms | {"cost": "price fee"}
+)
+SCHEMAS = [LOG, ADS, USERS, PAGES, JUDGMENTS, DOCUMENTS, TAXONOMY, GRAPH, ACTIONS]
 
 _ACTIVE = "active enabled eligible live running serving delivering approved published on true yes 1"
 _NOT_ACTIVE = (

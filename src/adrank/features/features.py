@@ -12,6 +12,7 @@ from adrank.features.click_graph import ClickGraph
 from adrank.features.crosses import CommonCategories, Crosses
 from adrank.features.encoding import LINEAGE, Scene, Vocabulary
 from adrank.features.exposure import Exposure
+from adrank.features.friends import Friends
 from adrank.features.group import Block, Kind, Past
 from adrank.features.lexical import LexicalMatch
 from adrank.features.match import Match
@@ -29,6 +30,7 @@ AnyGroup = (
     | LexicalMatch
     | Tastes
     | PastQueries
+    | Friends
     | Presence
     | Text
     | Fields
@@ -55,6 +57,10 @@ class Features(Struct, dict=True):
     @property
     def width(self) -> int:
         return sum(group.width for group in self.groups)
+
+    @property
+    def friends(self) -> Friends | None:
+        return next((group for group in self.groups if isinstance(group, Friends)), None)
 
     @property
     def matched_sides(self) -> list[str]:
@@ -96,11 +102,16 @@ class Features(Struct, dict=True):
 
 
 def choose_features(
-    vocabulary: Vocabulary, batch: Batch, scene: Scene, extended: bool, timed: bool
+    vocabulary: Vocabulary,
+    batch: Batch,
+    scene: Scene,
+    extended: bool,
+    timed: bool,
+    friends: Friends | None = None,
 ) -> Features:
     """The groups that this log has data for: the paper's, or with `extended` all."""
     groups = list(_groups(vocabulary, batch, scene, extended, timed)) if batch.rows else []
-    return Features(groups, Exposure.empty(len(scene.site.keys)))
+    return Features([friends, *groups] if friends else groups, Exposure.empty(len(scene.site.keys)))
 
 
 def _groups(

@@ -8,7 +8,7 @@ from adrank.learn.forest import Trees
 from adrank.runtime.progress import warn
 from adrank.runtime.threads import worker_count
 
-MAX_ROUNDS, PATIENCE = 400, 20
+MAX_ROUNDS, PATIENCE, SMALL_JOB = 400, 20, 3_000_000
 _SETTINGS = {
     "objective": "cross_entropy",
     "learning_rate": 0.08,
@@ -57,7 +57,9 @@ def grow(
             **options,
         )
 
-    settings = _SETTINGS | {"num_threads": worker_count(), "monotone_constraints": list(map(int, rising))}
+    # OpenMP's threads spin while they wait, which on a busy machine makes a small job many times slower.
+    threads = worker_count() if rows.columns.size > SMALL_JOB else 1
+    settings = _SETTINGS | {"num_threads": threads, "monotone_constraints": list(map(int, rising))}
     settings |= changes
     training = dataset(rows)
     if isinstance(stop, int):

@@ -27,6 +27,7 @@ from adrank.model.explaining import Explainer
 from adrank.model.inventory import advertisers_of
 from adrank.model.pages import PageReader
 from adrank.model.request import Decision, RankedAd, Request, as_id
+from adrank.runtime.errors import InputError
 
 # Which of a request's candidates may take part now, or None for all.
 Admission = Callable[[Request, np.ndarray], np.ndarray | None]
@@ -49,6 +50,8 @@ class Decider:
         return changed
 
     def check(self, request: Request) -> Checked:
+        if request.reach_weight and not self.content.predictor.features.friends:
+            raise InputError("reach_weight needs a model that was trained with --graph. Leave it out.")
         has_fields = request.context and self.content.vocabulary.encoders["context"].fields
         facts = facts_of(request.context or {}, self.content.reading) if has_fields else {}
         return Checked(request, self.pages.see(request.page), facts)
@@ -113,7 +116,15 @@ class Round:
         self.scores, self.columns = self.content.predictor.scores(batch, scene)
         bids = None if inventory.bids is None else inventory.bids[ad]
         advertisers = advertisers_of(scene.ad, ad, keys)
-        self.bidders = Bidders(offsets, sigmoid(self.scores), bids, advertisers, np.arange(len(ad)))
+        self.q = worth = sigmoid(self.scores)
+        weights, friends = (
+            [one.request.reach_weight for one in asked.checked],
+            self.content.predictor.features.friends,
+        )
+        self.reach = friends.reach(batch, scene) if friends and any(weights) else None
+        if self.reach is not None:
+            worth = worth * (1 + np.array(weights)[self.owner] * self.reach)
+        self.bidders = Bidders(offsets, worth, bids, advertisers, np.arange(len(ad)))
         slots = np.array([one.request.slots for one in asked.checked])
         self.floors = np.array([ask.floor for ask in asked.asks])
         self.outcome = run_auctions(self.bidders, slots, self.floors)
@@ -158,6 +169,8 @@ class Round:
             strict=True,
         ):
             paid, fields = None if price == NO_MONEY else price / MICROS, inventory.shown_fields(ad)
+            if self.reach is not None and requests[number].reach_weight:
+                fields["reach"] = self.reach.item(row)
             decisions[number].ads.append(
                 RankedAd(position, self.id_of(row), ctr=ctr, score=score, price=paid, **fields)
             )

@@ -19,7 +19,17 @@ def describe_model(predictor: Predictor, batch: Batch, scene: Scene, gains: bool
     curve = scorer.curve[1 : SHOWN_POSITIONS + 1]
     curve = curve + scorer.site_slopes[batch.site].mean() * np.log(np.arange(len(curve)) + 1)
     described: dict[str, Any] = {"position_curve": np.exp(curve).tolist()}
-    return described | ({"gain_by_group": gain_by_group(predictor, batch, scene)} if gains else {})
+    if gains:
+        described["gain_by_group"] = gain_by_group(predictor, batch, scene)
+        settings = {"search": scene.query.keys[batch.query] > 0, "page": scene.page.keys[batch.page] > 0}
+        if friends := predictor.features.friends:
+            settings["social"] = friends.knows_clicks(batch, scene)
+        described["gain_by_setting"] = {
+            name: gain_by_group(predictor, batch.take(np.flatnonzero(own)), scene)
+            for name, own in settings.items()
+            if own.any() and not own.all()
+        }
+    return described
 
 
 def gain_by_group(predictor: Predictor, test: Batch, scene: Scene) -> dict[str, float]:

@@ -37,6 +37,7 @@ class Request(Struct, forbid_unknown_fields=True):
     floor: Annotated[float, Meta(ge=0, le=MAX_MONEY)] = DEFAULT_FLOOR
     explain: bool = False
     request_id: Id | None = None
+    reach_weight: Annotated[float, Meta(ge=0, le=1_000)] = 0.0
 
 
 AnyRequest = TypeVar("AnyRequest", bound=Request)
@@ -85,6 +86,7 @@ class RankedAd(Struct, omit_defaults=True):
     price: float | None
     image_url: str | None = None
     explanation: dict[str, Any] | None = None
+    reach: float | None = None  # of a click, with `reach_weight`
     # From the server only.
     token: str | None = None
     click_url: str | None = None

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from adrank.data.decoding import decode, read_bytes
+from adrank.data.decoding import read_text
 from adrank.runtime.errors import InputError
 
 
 def read_requests(path: Path, defaults: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each request with its place. Its own fields come before `defaults`, but it cannot lower their floor."""
-    for number, line in enumerate(decode(read_bytes(path), str(path))[0].split("\n"), 1):
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         if not line.strip():
             continue
         place = f"{path}, line {number}"

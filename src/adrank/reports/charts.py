@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import matplotlib
@@ -15,7 +16,7 @@ _STYLE: Any = {
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": "cycler(color=['#1f6fb2', '#d1701c'])",
+    "axes.prop_cycle": "cycler(color=['#1f6fb2', '#d1701c', '#3a8f5b', '#8a5fb0', '#7a7a7a'])",
     "font.size": 9,
 }
 LABEL_CHARACTERS = 24
@@ -75,3 +76,17 @@ def learning_curves(axes: Axes, points: list[dict[str, Any]]) -> None:
     axes.set(xlabel="clicked requests in training", ylabel="AUC", xscale="symlog")
     axes.xaxis.set_major_formatter("{x:,.0f}")
     axes.legend(frameon=False)
+
+
+def spreads(axes: Axes, choices: dict[str, Any]) -> None:
+    for name, own in choices.items():
+        axes.plot(list(accumulate(own["marginal_gains"], initial=0)), label=name.replace("_", " "))
+    axes.locator_params(axis="x", integer=True)
+    axes.set(xlabel="seeds", ylabel="users reached")
+    axes.legend(frameon=False)
+
+
+def cascades(axes: Axes, largest: list[dict[str, Any]]) -> None:
+    lines = [axes.plot(one["growth"]["days"], one["growth"]["adopters"])[0] for one in largest[:5]]
+    axes.set(xlabel="days since the first adopter", ylabel="adopters")
+    axes.legend(lines, [one["action_id"][:LABEL_CHARACTERS] for one in largest[:5]], frameon=False)

@@ -94,6 +94,16 @@ def curves_table(result: dict[str, Any]) -> TextTable:
     return TextTable("Learning curves of logistic regression (Figure 2)", headers, rows)
 
 
+def settings_tables(details: dict[str, Any]) -> list[TextTable]:
+    gains = details.get("gain_by_setting", {})
+    rows = [
+        [group, *(number(own[group], "+.2f") for own in gains.values())]
+        for group in details.get("gain_by_group", ())
+    ]
+    title = "Rise in log loss when a feature group is shuffled, %, by kind of advertising (Dave's section 5)"
+    return [TextTable(title, ["group", *gains], rows)] if gains else []
+
+
 def judgments_table(result: dict[str, Any]) -> TextTable:
     title = f"{result['queries']:,} queries with an ad of grade {result['relevant_from']:g} or more"
     cells = [
@@ -127,6 +137,7 @@ def comparison_tables(result: dict[str, Any]) -> list[TextTable]:
         return [cold_start_table(result)]
     return [
         data_table(result),
+        *settings_tables(result["details"]),
         curves_table(result),
         delta_table(result),
         metrics_table("On the test part", result["methods"]),

@@ -132,7 +132,7 @@ class Ranker:
         number = int(now * 1000).to_bytes(6) + os.urandom(10)
         user, site, given_id = as_id(request.user_id), as_id(request.site), as_id(request.request_id)
         viewer, bot, logged = sealer.pseudonym("user", user), is_bot(request.user_agent), []
-        decision.request_id, q = given_id or number.hex(), one.bidders.q
+        decision.request_id, q = given_id or number.hex(), one.q
         for ad, row in zip(decision.ads, rows, strict=True):
             own = one.batch.ad.item(row)
             listed = own < len(ads)
@@ -191,7 +191,7 @@ class Ranker:
 
 def _rivals(one: Round, place: int) -> list[LoggedAd]:
     """The next in the auction's order, one for each advertiser."""
-    (offsets, q, bids, *_), outcome = one.bidders, one.outcome
+    offsets, q, bids, outcome = one.batch.offsets, one.q, one.bidders.bid, one.outcome
     rows = outcome.order[offsets[place] : offsets[place + 1]]
     rows = rows[outcome.position[rows] == OUTBID][:LOGGED_RIVALS]
     offers = [NO_MONEY] * len(rows) if bids is None else bids[rows].tolist()

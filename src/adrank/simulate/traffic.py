@@ -1,6 +1,7 @@
 """Requests to a simulated market, the ads that an imperfect earlier system showed, and their clicks."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from adrank.data.calendar import DAY
-from adrank.data.ragged import group_by
+from adrank.data.keys import KEY, KeyIndex, mix
+from adrank.data.ragged import group_by, owners_of, take_runs
 from adrank.data.writing import write_table
 from adrank.runtime.errors import InputError
 from adrank.runtime.files import check_writable
@@ -17,7 +19,7 @@ from adrank.simulate.market import DAYS, SEEN_SHARE, START, Market, Requests, id
 from adrank.simulate.wording import CATEGORIES, OTHER_NAMES, PRODUCTS, PRODUCTS_A_CATEGORY, SITES, STYLES
 
 CANDIDATES, FEWEST_SHOWN, MOST_SHOWN = 20, 3, 13
-SEARCH_SHARE = 0.5
+SEARCH_SHARE, FRIENDS = 0.5, 10
 # The earlier system sees an ad's appeal through this much noise.
 NOISE = 1.2
 CHUNK = 20_000
@@ -31,6 +33,7 @@ class Rows(NamedTuple):
     click: np.ndarray
     true_ctr: np.ndarray
     true_q: np.ndarray
+    luck: np.ndarray  # a row is clicked if this is under its true click rate
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Simulation:
     users: pl.DataFrame
     pages: pl.DataFrame
     log: pl.DataFrame
+    graph: pl.DataFrame
     truth: pl.DataFrame  # for each row of the log: `true_ctr` where it was shown, and `true_q` at position 1
 
     def write(self, folder: Path) -> None:
@@ -49,7 +53,12 @@ class Simulation:
             write_table(getattr(self, name), path)
 
 
-def simulate(requests: int = 100_000, n_ads: int = 5_000, seed: int = 0) -> Simulation:
+def simulate(
+    requests: int = 100_000, n_ads: int = 5_000, seed: int = 0, contagion: float = 0.0
+) -> Simulation:
+    """A friend's earlier click adds `contagion` to an ad's log-odds, and half to its advertiser's."""
+    if not 0 <= contagion <= 10:
+        raise InputError(f"The contagion is {contagion}. Give a number from 0 to 10.")
     if not (1 <= requests <= MOST_REQUESTS and 1 <= n_ads <= MOST_ADS and seed >= 0):
         raise InputError(
             f"Simulate 1 to {MOST_REQUESTS:,} requests and 1 to {MOST_ADS:,} ads, with a seed of 0 or more."
@@ -66,6 +75,9 @@ def simulate(requests: int = 100_000, n_ads: int = 5_000, seed: int = 0) -> Simu
         zip(starts, rng.spawn(len(starts)), strict=True),
     )
     rows = Rows(*map(np.concatenate, zip(*chunks, strict=True)))
+    friends = draw_friends(len(market.age), np.random.default_rng([seed, 1]))
+    if contagion:
+        _spread_clicks(market, asked, rows, friends, contagion)
     names = np.where(rng.random(requests) < 0.2, len(PRODUCTS), 0) + asked.product
     query = (
         pl.Series([*(f"{style} " for style in STYLES), ""])[asked.style]
@@ -86,7 +98,43 @@ def simulate(requests: int = 100_000, n_ads: int = 5_000, seed: int = 0) -> Simu
         ad_id=ads["ad_id"][rows.ad], position=rows.position, click=rows.click
     )
     truth = log.select("request_id", "ad_id", true_ctr=rows.true_ctr, true_q=rows.true_q)
-    return Simulation(ads, market.users_table(), market.pages_table(), log, truth)
+    graph = pl.DataFrame({"source": ids("u", friends[0]), "target": ids("u", friends[1])})
+    return Simulation(ads, market.users_table(), market.pages_table(), log, graph, truth)
+
+
+def draw_friends(users: int, rng: np.random.Generator) -> np.ndarray:
+    """Sources and targets, at random, so that only contagion makes friends click alike."""
+    count = FRIENDS * users
+    edges = np.unique(long_tail(rng, users, count, 0.5) * users + rng.integers(users, size=count))
+    pairs = np.array(np.divmod(edges, users))
+    return pairs[:, pairs[0] != pairs[1]]
+
+
+def _spread_clicks(
+    market: Market, asked: Requests, rows: Rows, friends: np.ndarray, contagion: float
+) -> None:
+    """Day by day, and in place."""
+    offsets = group_by(friends[0].astype(np.uint32), len(market.age))[0]
+    user, heard = asked.user[rows.request], [KeyIndex.empty(), KeyIndex.empty()]
+    for start, stop in pairwise(asked.time[rows.request].searchsorted(START + DAY * np.arange(DAYS + 1))):
+        day = slice(start, stop)
+        things = (rows.ad[day], market.advertiser[rows.ad[day]])
+        lift = sum(index.find(_pairs(user[day], own)) >= 0 for index, own in zip(heard, things, strict=True))
+        appeal = market.appeal(asked, rows.request[day], rows.ad[day]) + contagion / 2 * lift
+        site = asked.site[rows.request[day]]
+        rows.true_ctr[day], rows.true_q[day] = (
+            market.click_rate(appeal, site, at) for at in (rows.position[day], 1)
+        )
+        rows.click[day] = clicked = rows.luck[day] < rows.true_ctr[day]
+        told, edges = take_runs(offsets, user[day][clicked])
+        heard = [
+            index.extended(_pairs(friends[1][edges], own[clicked][owners_of(told)]))[0]
+            for index, own in zip(heard, things, strict=True)
+        ]
+
+
+def _pairs(users: np.ndarray, things: np.ndarray) -> np.ndarray:
+    return mix(users.astype(KEY) + KEY(1), things.astype(KEY) + KEY(1))
 
 
 def draw_requests(market: Market, count: int, rng: np.random.Generator) -> Requests:
@@ -130,12 +178,13 @@ def _show(
     appeal, site = appeal[own, ranked[own, place]], asked.site[chosen[own]]
     true_ctr = market.click_rate(appeal, site, place + 1)
     seen = rng.random(len(chosen)) < SEEN_SHARE
-    click = seen[own] & (rng.random(len(own)) < true_ctr / SEEN_SHARE)
+    luck = np.where(seen[own], rng.random(len(own)) * SEEN_SHARE, 1).astype(np.float32)
     return Rows(
         chosen[own],
         ad[own, ranked[own, place]],
         (place + 1).astype(np.int32),
-        click.astype(np.int8),
+        (luck < true_ctr).astype(np.int8),
         true_ctr,
         market.click_rate(appeal, site, 1),
+        luck,
     )

@@ -40,6 +40,8 @@ def compare(
     pages: Source | None = None,
     clicks: Source | None = None,
     taxonomy: Source | None = None,
+    graph: Source | None = None,
+    undirected: bool = False,
     features: Sequence[str] = (),
     methods: Sequence[str] = (),
     per_site: bool = False,
@@ -54,7 +56,17 @@ def compare(
     for name in wanted:
         method_named(name)
     prepared = prepare(
-        Sources(log, ads, users, pages, clicks, negative_rate, taxonomy=taxonomy),
+        Sources(
+            log,
+            ads,
+            users,
+            pages,
+            clicks,
+            negative_rate,
+            taxonomy=taxonomy,
+            graph=graph,
+            undirected=undirected,
+        ),
         reading_of(columns, ignore, encoding, features),
     )
     with one_blas_thread():

@@ -50,7 +50,7 @@ class Material:
         say("Building features")
         batch, scene, timed = prepared.batch, prepared.scene, prepared.timed
         history = History(
-            choose_features(prepared.vocabulary, batch, scene, extended, timed),
+            choose_features(prepared.vocabulary, batch, scene, extended, timed, prepared.friends),
             batch,
             scene,
             timed,

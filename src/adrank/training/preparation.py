@@ -14,8 +14,9 @@ from adrank.data.batch import Batch
 from adrank.data.entities import read_entities
 from adrank.data.files import Source
 from adrank.data.frames import Frame
-from adrank.data.keys import KeyIndex
+from adrank.data.keys import KeyIndex, keys_of
 from adrank.data.log import Log, read_log
+from adrank.data.network import Numbering, read_edges
 from adrank.data.ragged import INDEX
 from adrank.data.rows import Row, table_of
 from adrank.data.schema import ADS, PAGES, USERS, Reading, check_names_used, plain_name
@@ -32,12 +33,14 @@ from adrank.features.encoding import (
     Vocabulary,
     query_table,
 )
+from adrank.features.friends import Friends
 from adrank.features.relevance import DEFAULT_SOURCES, SOURCES
 from adrank.keywords.extractor import Demand, Extractor
 from adrank.model.served import live_ads, serving_model
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import say, warn
 from adrank.runtime.threads import both, thread_map
+from adrank.social.network import graph_of
 from adrank.store.history import states_among, with_served
 from adrank.text.embeddings import Embeddings
 from adrank.text.language import Language
@@ -58,6 +61,8 @@ class Sources:
     embeddings: str | None = None
     taxonomy: Source | None = None
     extractor: Extractor | str | os.PathLike[str] | None = None
+    graph: Source | None = None
+    undirected: bool = False
 
 
 @dataclass
@@ -75,6 +80,7 @@ class Prepared:
     timed: bool
     has_lists: bool
     retrieval: list[str]
+    friends: Friends | None
 
 
 def prepare(sources: Sources, reading: Reading) -> Prepared:
@@ -125,7 +131,9 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
         checks.named_features_are_there(log.frame, reading.features)
         checks.log_has_clicks_and_skips(log.frame, log.batch.clicks.sum(), log.batch.weight.sum(dtype=float))
         frames, batch = [log.frame, *frames], replace(log.batch)
-    check_names_used(reading, [header for frame in frames for header in frame.headers])
+    headers = [header for frame in frames for header in frame.headers]
+    friends = _friends(sources, reading, log, headers)
+    check_names_used(reading, headers)
 
     ads = log.latest_ads() if log and "ad" not in tables else tables["ad"]
     tables["ad"] = ads.stacked(NOBODY)
@@ -164,7 +172,24 @@ def prepare(sources: Sources, reading: Reading) -> Prepared:
         bool(log and log.timed),
         bool(log and log.has_lists),
         list(sources.retrieval),
+        friends,
     )
+
+
+def _friends(sources: Sources, reading: Reading, log: Log | None, headers: list[str]) -> Friends | None:
+    if sources.graph is None:
+        return None
+    if not (log and log.timed and log.has("user_id")):
+        raise InputError(
+            "A graph is used for friends' earlier clicks, so it needs a log with user_id and time."
+        )
+    users = Numbering()
+    edges = read_edges(sources.graph, reading, users, headers)
+    ids, graph = graph_of(edges, users, sources.undirected)
+    index = KeyIndex.of(keys_of(ids))
+    if index.find(keys_of(log.user_ids)).max() < 0:
+        raise InputError("No user of the log is in the graph. Check that both write ids alike.")
+    return Friends.of(index, graph)
 
 
 def _from_servers(sources: Sources, reading: Reading) -> tuple[Sources, Reading, dict[str, Row]]:

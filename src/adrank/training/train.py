@@ -50,6 +50,8 @@ def train(
     embeddings: str | None = None,
     taxonomy: Source | None = None,
     extractor: Any = None,
+    graph: Source | None = None,
+    undirected: bool = False,
     columns: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
     encoding: str | None = None,
@@ -72,6 +74,8 @@ def train(
             embeddings,
             taxonomy,
             extractor,
+            graph,
+            undirected,
         ),
         reading_of(columns, ignore, encoding, features),
     )
