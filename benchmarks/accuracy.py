@@ -49,7 +49,7 @@ def earnings(test, ads, q):
     offsets = offsets_of(rows["request_id"].rle().struct.field("len").to_numpy())
     bids = (rows["bid"] * 1e6).round().cast(pl.Int64).to_numpy(writable=True)
     bidders = Bidders(offsets, q.copy(), bids, keys_of(rows["advertiser_id"]), np.arange(len(q)))
-    position, price, _ = run_auctions(bidders, np.full(len(offsets) - 1, SLOTS), FLOOR)
+    position, price, *_ = run_auctions(bidders, np.full(len(offsets) - 1, SLOTS), FLOOR)
     falls = rows["site"].replace_strict(SITES, SITE_FALLS).to_numpy()
     clicks = (position > 0) * rows["true_q"].to_numpy() * np.maximum(position, 1) ** -falls
     return np.array([clicks @ price, clicks @ bids])

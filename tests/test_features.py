@@ -7,14 +7,16 @@ import adrank
 from adrank.data.keys import key_of
 from adrank.data.schema import Reading
 from adrank.training.fitting import Material
-from adrank.training.preparation import Sources, prepare
+from adrank.training.preparation import prepare
+from adrank.training.sources import Sources
 
 
 def dense_columns(log, tables):
     prepared = prepare(Sources(log, **tables), Reading())
     examples = Material.of(prepared, extended=True, folds=8).for_refit
     columns = np.hstack([piece.dense[:-1] for piece in examples.pieces])
-    return pl.DataFrame(prepared.log.in_file_order(columns.T), list(examples.features.kinds), orient="row")
+    rows = next(prepared.stream.logs.shards()).source_rows.argsort()
+    return pl.DataFrame(columns.T[rows], list(examples.features.kinds), orient="row")
 
 
 @pytest.mark.parametrize("timed", [True, False])

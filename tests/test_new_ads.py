@@ -9,7 +9,8 @@ import adrank
 from adrank.data.schema import Reading
 from adrank.features.features import choose_features
 from adrank.retrieval.graph import Edges, neighbours
-from adrank.training.preparation import Sources, prepare
+from adrank.training.preparation import prepare
+from adrank.training.sources import Sources
 
 
 def test_neighbours_are_the_cosines_of_cf_iqf_vectors():
@@ -27,7 +28,8 @@ def columns_after_counting(log, **tables):
     prepared = prepare(Sources(log, **tables), Reading())
     features = choose_features(prepared.vocabulary, prepared.batch, prepared.scene, True, False)
     dense = features.counted(prepared.batch, prepared.scene).columns(prepared.batch, prepared.scene).dense
-    return pl.DataFrame(prepared.log.in_file_order(dense.T), list(features.kinds), orient="row")
+    rows = next(prepared.stream.logs.shards()).source_rows.argsort()
+    return pl.DataFrame(dense.T[rows], list(features.kinds), orient="row")
 
 
 def test_sim_q_and_sim_a_follow_the_neighbours():

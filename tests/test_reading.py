@@ -6,8 +6,9 @@ import pytest
 
 import adrank
 from adrank.data.entities import read_entities
-from adrank.data.log import read_log
+from adrank.data.log import Logs
 from adrank.data.schema import ADS, Reading
+from adrank.data.spool import Spool
 from adrank.data.writing import write_table
 
 HEADER = "request_id,ad_id,position,click,query,time"
@@ -27,8 +28,8 @@ EXPECTED = [
 
 
 def understood(source, reading=None, **options):
-    log = read_log(source, reading or Reading(), **options)
-    batch = log.batch
+    log = Logs(Spool(source, reading or Reading(), **options))
+    batch = next(log.shards()).batch
     columns = [log.ads.ids[ad] for ad in batch.ad], batch.position, batch.label
     return list(
         zip(
@@ -106,7 +107,7 @@ def test_clicks_in_their_own_file(tmp_path):
     frame = pl.read_csv(CLEAN.encode(), infer_schema=False).drop("click")
     clicks = saved(tmp_path, "request_id,ad_id\nr1,007\nr2,NA\nr2,NA\nr9,007\n")
     assert understood(frame, clicks=clicks) == EXPECTED
-    assert "'r9' matches no row" in read_log(frame, Reading(), clicks=clicks).notes[0]
+    assert "'r9' matches no row" in Spool(frame, Reading(), clicks=clicks).notes[0]
 
 
 @pytest.mark.parametrize(
@@ -188,4 +189,4 @@ def test_outcomes_and_money_are_no_features():
 def test_a_formula_stays_text_in_csv_and_reads_back(tmp_path):
     write_table(pl.DataFrame({"ad_id": ["=1+1"], "click": [1]}), tmp_path / "out.csv")
     assert "\n'=1+1" in (tmp_path / "out.csv").read_text()
-    assert read_log(tmp_path / "out.csv", Reading()).ads.ids.tolist() == ["=1+1"]
+    assert Logs(Spool(tmp_path / "out.csv", Reading())).ads.ids.tolist() == ["=1+1"]

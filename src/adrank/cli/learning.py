@@ -63,6 +63,10 @@ def train(
     embeddings: Annotated[
         str | None, Option(help="Other word vectors: a Model2Vec folder or hub name.")
     ] = None,
+    start: Annotated[
+        Path | None, Option("--from", metavar="MODEL", help="Carry this model forward over the new log.")
+    ] = None,
+    cluster: Annotated[str | None, Option(help="Work on Dask: local, or tcp://HOST:PORT.")] = None,
     prior_ctr: Annotated[float, Option(help="Without a log: the click rate of a perfect match.")] = 0.02,
     column: o.Columns = None,
     ignore: o.Ignore = None,
@@ -84,6 +88,8 @@ def train(
         loss=loss,
         C=c,
         prior_ctr=prior_ctr,
+        start=start,
+        cluster=cluster,
         retrieval=retrieval.replace(",", " ").split(),
         embeddings=embeddings,
         taxonomy=taxonomy,
@@ -111,15 +117,12 @@ def predict(
     json: o.Json = False,
 ) -> None:
     """Write a log's rows with their click rate (ctr) and their score free of position."""
-    from adrank.data.writing import write_table
-
     o.check_table_output(output, model, logs, ads)
-    rows = adrank.load(model).predict(logs, ads=ads, **o.reading(column, ignore, encoding))
-    write_table(rows, output)
+    rows = adrank.load(model).write_predictions(logs, output, ads=ads, **o.reading(column, ignore, encoding))
     if json:
-        print_json({"rows": rows.height, "output": str(output)})
+        print_json({"rows": rows, "output": str(output)})
     else:
-        print_line(f"Wrote {rows.height:,} rows to {output}")
+        print_line(f"Wrote {rows:,} rows to {output}")
 
 
 def evaluate(

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,10 +8,9 @@ from typer import Argument, Option
 
 from adrank.runtime.errors import InputError
 
-Logs = Annotated[list[Path], Argument(metavar="LOG...", help="Click logs: files or folders.")]
-OptionalLogs = Annotated[
-    list[Path] | None, Argument(metavar="[LOG...]", help="Click logs: files or folders.")
-]
+# Text, because a Path would lose the second slash of s3://.
+Logs = Annotated[list[str], Argument(metavar="LOG...", help="Click logs: files or folders.")]
+OptionalLogs = Annotated[list[str] | None, Argument(metavar="[LOG...]", help="Click logs: files or folders.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `adrank train` wrote.")]
 Output = Annotated[Path, Option("--output", "-o", help="Where to write.")]
 Json = Annotated[bool, Option("--json", help="Print JSON and nothing else.")]
@@ -47,20 +47,22 @@ def reading(column: list[str] | None, ignore: list[str] | None, encoding: str | 
     return {"columns": pairs("--column", column), "ignore": ignore or [], "encoding": encoding}
 
 
-def check_output(output: Path | None, *inputs: list[Path] | Path | None) -> None:
+def check_output(output: Path | None, *inputs: Sequence[str | Path] | Path | None) -> None:
     """Fails before a long job, and never lets a result replace an input."""
     from adrank.runtime.files import check_writable
 
     if output is not None:
         check_writable(output)
-        for path in (path for given in inputs for path in (given if isinstance(given, list) else [given])):
-            if path and path.is_file() and output.exists() and output.samefile(path):
+        for path in (
+            path for given in inputs for path in (given if isinstance(given, Sequence) else [given])
+        ):
+            if path and Path(path).is_file() and output.exists() and output.samefile(path):
                 raise InputError(
                     f"{output}: this is also an input, which would be lost. Choose another name."
                 )
 
 
-def check_table_output(output: Path | None, *inputs: list[Path] | Path | None) -> None:
+def check_table_output(output: Path | None, *inputs: Sequence[str | Path] | Path | None) -> None:
     from adrank.data.writing import output_format
 
     check_output(output, *inputs)

@@ -67,6 +67,7 @@ def show_training(summary: dict[str, Any]) -> None:
     if summary["site_models"]:
         print_line(f"Sites with a model of their own: {', '.join(summary['site_models'])}")
     title = f"On validation data (the last quarter by {summary['split_by']}), before the refit on everything"
+    title = "The old model on the new log" if "updated_from" in summary else title
     print_table(*metrics_table(title, {summary["method"]: summary["validation"]}))
     if summary["method"] == "lr":
         print_line("lr sees clicked requests only, so its level is not a probability.")

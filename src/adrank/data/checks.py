@@ -74,7 +74,7 @@ def request_has_a_time(log: Frame, lacks: pl.Series) -> None:
 
 
 def log_has_clicks_and_skips(log: Frame, clicks: float, impressions: float) -> None:
-    rows = f"{log.values.height:,} rows"
+    rows = f"{log.rows:,} rows"
     if clicks == 0:
         raise InputError(
             f"{log.name}: there are no clicks in its {rows}, so there is nothing to learn. "
@@ -97,11 +97,10 @@ def named_features_are_there(log: Frame, names: list[str]) -> None:
             )
 
 
-def ads_missing_from_table(log: Frame, missing: pl.Series) -> str | None:
-    """Not an error: such an ad trains on its id."""
-    return _first_offender(
-        log, pl.lit(missing), "ad {ad_id!r} is not in the ads table, so only its id is known"
-    )
+def ads_missing_from_table(ads: Frame, rows: int) -> str:
+    """Not an error: such an ad trains on its id. `ads` has the first row of each."""
+    problem = f"ad {ads.values['ad_id'][0]!r} is not in the ads table, so only its id is known"
+    return f"{ads.place(0)}: {problem} ({rows:,} {'row' if rows == 1 else 'rows'} in all)."
 
 
 def clicks_without_impression(clicks: Frame, stray: pl.Series) -> str | None:

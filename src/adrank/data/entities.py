@@ -47,13 +47,21 @@ def to_table(ids: pl.Series, columns: pl.DataFrame, kinds: dict[str, Kind]) -> T
     return table
 
 
-def coded(column: pl.Series) -> tuple[pl.Series, np.ndarray]:
-    """The distinct strings in order, and each row's number among them (-1 for null)."""
-    # A request's values repeat on each of its rows, so only the first of a run is looked up.
+def _run_starts(column: pl.Series) -> pl.Series:
+    """A request's values repeat on each of its rows, so only the first of a run is looked up."""
     starts = column.ne_missing(column.shift())
-    starts = starts.scatter(0, True) if len(starts) else starts
+    return starts.scatter(0, True) if len(starts) else starts
+
+
+def distinct(column: pl.Series) -> pl.Series:
+    return column.filter(_run_starts(column)).drop_nulls().unique()
+
+
+def coded(column: pl.Series, names: pl.Series | None = None) -> tuple[pl.Series, np.ndarray]:
+    """The distinct strings in order, unless given, and each row's number among them (-1 for null)."""
+    starts = _run_starts(column)
     firsts = column.filter(starts)
-    names = firsts.drop_nulls().unique().sort()
+    names = firsts.drop_nulls().unique().sort() if names is None else names
     numbered = firsts.to_frame("name").join(
         names.to_frame("name").with_row_index(), "name", "left", maintain_order="left"
     )

@@ -36,14 +36,24 @@ def raw_pieces(
     source: Source, name: str, score: HeaderScore, encoding: str | None, rows: int | None = PIECE_ROWS
 ) -> Iterator[RawTable]:
     """Tables of about `rows` rows at most, so that no file has to fit in memory."""
+    for one in single_sources(source):
+        if isinstance(one, str | Path):
+            tables = _read_file(one, score, encoding, rows)
+        else:
+            tables = _slices(_from_memory(one, name).lazy(), f"the {name} table", "data frame", rows)
+        last = None
+        for table in tables:
+            table.continued, last = table.place == last, table.place
+            yield table
+
+
+def single_sources(source: Source) -> list[Any]:
+    """Files, addresses and data frames."""
     if isinstance(source, list | tuple):
-        for part in source:
-            yield from raw_pieces(part, name, score, encoding, rows)
-    elif not isinstance(source, str | os.PathLike):
-        yield from _slices(_from_memory(source, name).lazy(), f"the {name} table", "data frame", rows)
-    else:
-        for path in [source] if is_url(source) else files_at(Path(source)):
-            yield from _read_file(path, score, encoding, rows)
+        return [one for part in source for one in single_sources(part)]
+    return (
+        _files_at(Path(source)) if isinstance(source, str | os.PathLike) and not is_url(source) else [source]
+    )
 
 
 def is_url(source: Source) -> bool:
@@ -60,7 +70,7 @@ def format_of(path: Path) -> str | None:
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def files_at(path: Path) -> list[Path]:
+def _files_at(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = [

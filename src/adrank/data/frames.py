@@ -29,6 +29,7 @@ from adrank.runtime.errors import InputError
 from adrank.runtime.threads import thread_map
 
 FILE = "__file__"
+WIDEST_FIRST: list[Kind] = ["list", "category", "time", "number"]
 _TOTAL = r"(?i)^(grand |sub)?(totals?|sum|summe|gesamt|合計)(\s*[:(].*|\s+[-–]\s.*)?$"
 
 
@@ -43,6 +44,7 @@ class Frame:
     features: dict[str, Kind]  # columns beyond the schema that are features
     left_out: dict[str, str]  # column: why
     set_aside: list[dict[str, Any]]
+    rows: int = 0  # of the whole table
 
     def place(self, at: int) -> str:
         return f"{self.files[self.values[FILE][at]]['file']}, row {self.values[ROW][at]}"
@@ -69,7 +71,11 @@ def read_frame(source: Source, schema: Schema, reading: Reading, optional: Itera
 
 
 def understand(
-    tables: list[RawTable], schema: Schema, reading: Reading, optional: Iterable[str] = ()
+    tables: list[RawTable],
+    schema: Schema,
+    reading: Reading,
+    optional: Iterable[str] = (),
+    may_be_empty: bool = False,
 ) -> Frame:
     needed = [name for name in schema.needed if name not in optional]
     set_aside: list[dict[str, Any]] = []
@@ -77,7 +83,7 @@ def understand(
     for table in tables:
         names = our_names(schema, table.headers, reading, table.place)
         files.append(
-            {key: getattr(table, key) for key in ("format", "encoding", "delimiter", "headers")}
+            {key: getattr(table, key) for key in ("format", "encoding", "delimiter", "headers", "continued")}
             | {
                 "file": table.place,
                 "columns": {ours: theirs for theirs, ours in names.items() if ours in schema.kinds},
@@ -100,14 +106,15 @@ def understand(
         exact = {column.name: column for column in typed if kinds[column.name] in ("id", "count", "click")}
         written.append(pl.DataFrame({name: exact.get(name, column.values) for name, column in cells.items()}))
     frame = Frame(
-        schema, pl.concat(values, how="diagonal"), _stacked(written), files, features, left_out, set_aside
+        schema, pl.concat(values, how="diagonal"), stacked(written), files, features, left_out, set_aside
     )
-    if frame.values.is_empty():
+    frame.rows = frame.values.height
+    if not (frame.rows or may_be_empty):
         raise InputError(f"{frame.name}: there are no rows below the header. Export it again.")
     return frame
 
 
-def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
+def stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
     """A column that is a list in one file and text in the next becomes text."""
     flat = {name for frame in frames for name, dtype in frame.schema.items() if not dtype.is_nested()}
     lists = pl.selectors.list() & pl.selectors.by_name(flat, require_all=False)
@@ -216,8 +223,7 @@ def _choose_features(
         else:
             kind = reading.kinds.get(f"{schema.name}.{name}")
             seen = {kind} if kind else {cells[name].feature_kind() for cells in files if name in cells}
-            order: list[Kind] = ["list", "category", "time", "number"]
-            if kind := next((kind for kind in order if kind in seen), None):
+            if kind := next((kind for kind in WIDEST_FIRST if kind in seen), None):
                 features[name] = kind
             else:
                 left_out[name] = "empty or nested"

@@ -1,14 +1,15 @@
 """Says how a file is understood."""
 
+from collections import Counter
 from functools import partial
 from typing import Any
 
 import polars as pl
 
 from adrank.data.entities import checked_table
-from adrank.data.files import Source, read_raw
-from adrank.data.frames import Frame, header_score, understand
-from adrank.data.log import Log, arrange, join_clicks
+from adrank.data.files import Source, raw_pieces
+from adrank.data.frames import Frame, header_score, read_frame
+from adrank.data.log import Logs, is_timed
 from adrank.data.money import MICROS
 from adrank.data.raw import RawTable
 from adrank.data.schema import (
@@ -28,6 +29,7 @@ from adrank.data.schema import (
     check_names_used,
     is_report,
 )
+from adrank.data.spool import Spool
 from adrank.runtime.errors import InputError
 
 
@@ -43,26 +45,26 @@ def inspect_each(
 
 
 def _inspect(source: Source, reading: Reading, clicks: Source | None) -> tuple[dict[str, Any], list[str]]:
-    tables = read_raw(source, "given", partial(header_score, SCHEMAS, reading), reading.encoding)
-    schema = LOG if clicks else _schema_of(tables[0], reading)
-    frame = understand(
-        tables,
-        schema,
-        reading,
-        optional=["text"] + ["click"] * (bool(clicks) or not _has_clicks(tables[0], reading)),
+    first = next(
+        raw_pieces(source, "given", partial(header_score, SCHEMAS, reading), reading.encoding, 10_000)
     )
-    notes = join_clicks(frame, clicks, reading) if clicks else []
-    summary = describe(frame)
+    schema, notes, counts = LOG if clicks else _schema_of(first, reading), list[str](), dict[str, Any]()
     if schema is LOG:
-        summary |= _log_counts(arrange(frame, reading))
+        logs = Logs(
+            Spool(source, reading, clicks=clicks, labelled=not clicks and _has_clicks(first, reading))
+        )
+        frame, notes, (counts, bids) = logs.frame, logs.notes, _log_counts(logs)
         if "click" not in frame.values:
             notes.append("No column is click. To train, name it with --column click=NAME or give --clicks.")
-    elif schema in (ADS, USERS, PAGES):
-        checked_table(frame)
-    if "bid" in frame.values and frame.values["bid"].count():
-        bids = frame.values["bid"].drop_nulls().to_numpy() / MICROS
-        summary["bids"] = {"min": float(bids.min()), "max": float(bids.max())}
-    return summary | {"notes": notes}, frame.headers
+    else:
+        frame = read_frame(source, schema, reading, optional=["text"])
+        bids = frame.values.get_column("bid", default=pl.Series(dtype=pl.Int64))
+        if schema in (ADS, USERS, PAGES):
+            checked_table(frame)
+    if bids.count():
+        amounts = bids.drop_nulls().to_numpy() / MICROS
+        counts["bids"] = {"min": float(amounts.min()), "max": float(amounts.max())}
+    return describe(frame) | counts | {"notes": notes}, frame.headers
 
 
 def describe(frame: Frame) -> dict[str, Any]:
@@ -70,7 +72,7 @@ def describe(frame: Frame) -> dict[str, Any]:
         "file": frame.name,
         "kind": frame.schema.name,
         **{key: frame.files[0][key] for key in ("format", "encoding", "delimiter")},
-        "rows": frame.values.height,
+        "rows": frame.rows,
         "columns": {ours: theirs for file in frame.files for ours, theirs in file["columns"].items()},
         "features": frame.features,
         "left_out": frame.left_out,
@@ -113,18 +115,23 @@ def _schema_of(table: RawTable, reading: Reading) -> Schema:
     )
 
 
-def _log_counts(log: Log) -> dict[str, Any]:
-    """Clicks and impressions as they were written, although training caps a rate at 1."""
-    values = log.frame.values
-    counts = {
-        "requests": log.batch.requests,
-        "clicked_requests": int(log.batch.clicked().sum()),
-        "impressions": values["impressions"].fill_null(1).sum() if "impressions" in values else values.height,
-        "clicks": values["click"].sum() if "click" in values else 0,
-        "ads": values["ad_id"].n_unique(),
-        "split_by": "time" if log.timed else "hash",
-    }
-    if "time" in values and values["time"].count():
-        moments = (values["time"].drop_nulls().sort()[[0, -1]] * 1e3).cast(pl.Int64).cast(pl.Datetime("ms"))
+def _log_counts(logs: Logs) -> tuple[dict[str, Any], pl.Series]:
+    """As they were written, although training caps a rate at 1. Also returns the extreme bids."""
+    sums, extremes, timed = Counter[str](), [], False
+    for log in logs.shards():
+        values, timed = log.frame.values, is_timed(log.batch.time)
+        sums.update(requests=log.batch.requests, clicked_requests=int(log.batch.clicked().sum()))
+        sums.update(
+            impressions=int(values["impressions"].fill_null(1).sum())
+            if "impressions" in values
+            else values.height
+        )
+        sums.update(clicks=int(values["click"].sum()) if "click" in values else 0)
+        bounded = pl.selectors.by_name("time", "bid", require_all=False)
+        extremes += [values.select(bounded.min()), values.select(bounded.max())]
+    ends = pl.concat(extremes)
+    counts = {**sums, "ads": logs.spool.variants["ad_id"].n_unique(), "split_by": "time" if timed else "hash"}
+    if logs.has("time"):
+        moments = (ends["time"].drop_nulls().sort()[[0, -1]] * 1e3).cast(pl.Int64).cast(pl.Datetime("ms"))
         counts["first_time"], counts["last_time"] = moments.dt.strftime("%Y-%m-%dT%H:%M:%SZ")
-    return counts
+    return counts, ends.get_column("bid", default=pl.Series(dtype=pl.Int64))

@@ -1,6 +1,5 @@
 """A social graph and its users' actions, read in pieces, with ids as numbers."""
 
-import os
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -11,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from adrank.data.decoding import text_blocks
-from adrank.data.files import PIECE_ROWS, Source, files_at, format_of, raw_pieces
+from adrank.data.files import PIECE_ROWS, Source, format_of, raw_pieces, single_sources
 from adrank.data.frames import Frame, header_score, understand
 from adrank.data.keys import KeyIndex
 from adrank.data.ragged import INDEX
@@ -117,14 +116,9 @@ def read_acts(
 
 def _edge_tables(source: Source, reading: Reading) -> Iterator[RawTable]:
     score = partial(header_score, [GRAPH], reading)
-    for part in source if isinstance(source, list | tuple) else [source]:
-        for one in files_at(Path(part)) if isinstance(part, str | os.PathLike) else [part]:
-            is_list = (
-                isinstance(one, Path) and format_of(one) in ("csv", None) and _is_edge_list(one, reading)
-            )
-            yield from (
-                _edge_list(one, reading) if is_list else raw_pieces(one, "graph", score, reading.encoding)
-            )
+    for one in single_sources(source):
+        is_list = isinstance(one, Path) and format_of(one) in ("csv", None) and _is_edge_list(one, reading)
+        yield from _edge_list(one, reading) if is_list else raw_pieces(one, "graph", score, reading.encoding)
 
 
 def _cells(line: str) -> list[str]:

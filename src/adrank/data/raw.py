@@ -22,6 +22,8 @@ class RawTable:
     delimiter: str | None = None
     title_rows: list[int] = field(default_factory=list)
 
+    continued: bool = False  # whether it goes on from the last piece of its file
+
     @property
     def headers(self) -> list[str]:
         return [name for name in self.frame.columns if name != ROW]

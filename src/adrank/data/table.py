@@ -138,6 +138,11 @@ class Table(Struct):
     def take(self, rows: np.ndarray) -> "Table":
         return Table(self.ids.take(rows), self.keys[rows]).filled_from(self, rows)
 
+    def in_order(self) -> "Table":
+        """Of id."""
+        ids = self.ids.tolist()
+        return self.take(np.array(sorted(range(len(ids)), key=ids.__getitem__), int))
+
     def stacked(self, lower: "Table") -> "Table":
         """The rows of both, with the columns of either."""
         both = Table(self.ids.stacked(lower.ids), np.append(self.keys, lower.keys))

@@ -2,11 +2,14 @@
 
 import gzip
 import sys
+from collections.abc import Iterator
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from adrank.data.files import format_of
 from adrank.runtime.errors import InputError
@@ -26,29 +29,40 @@ def output_format(path: Path) -> str:
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:
-    kind, name = output_format(path), path.name.lower()
-    if kind == "xlsx" and frame.height > _SHEET_ROWS:
-        raise InputError(
-            f"{path}: a sheet holds {_SHEET_ROWS:,} rows, not {frame.height:,}. Write .parquet or .csv."
-        )
+    write_pieces(iter([frame]), path)
+
+
+def write_pieces(frames: Iterator[pl.DataFrame], path: Path) -> None:
+    """Frames with the same columns, of which one at a time is in memory."""
+    kind, name, first = output_format(path), path.name.lower(), next(frames)
+    frames = chain([first], frames)
     out: Any
     with (
         replacing(path) as file,
         gzip.open(file, "wb", 6) if name.endswith(".gz") else nullcontext(file) as out,
     ):
         if kind == "parquet":
-            frame.write_parquet(out)
-        elif kind == "jsonl":
-            frame.write_ndjson(out)
+            register_io_source(lambda *_: frames, schema=first.schema).sink_parquet(out)
         elif kind == "xlsx":
-            import xlsxwriter
+            _write_sheet(pl.concat(frames), out, path)
+        for frame in frames:
+            if kind == "jsonl":
+                frame.write_ndjson(out)
+            else:
+                separator = "\t" if name.removesuffix(".gz").endswith((".tsv", ".tab")) else ","
+                _write_csv(frame, out, separator, header=frame is first)
 
-            options = {"strings_to_formulas": False, "strings_to_urls": False, "remove_timezone": True}
-            with xlsxwriter.Workbook(out, options | {"nan_inf_to_errors": True, "in_memory": True}) as book:
-                _flat(frame).write_excel(book, dtype_formats={pl.Float64: "General"})
-        else:
-            tabs = name.removesuffix(".gz").endswith((".tsv", ".tab"))
-            _write_csv(frame, out, "\t" if tabs else ",")
+
+def _write_sheet(frame: pl.DataFrame, out: Any, path: Path) -> None:
+    import xlsxwriter
+
+    if frame.height > _SHEET_ROWS:
+        raise InputError(
+            f"{path}: a sheet holds {_SHEET_ROWS:,} rows, not {frame.height:,}. Write .parquet or .csv."
+        )
+    options = {"strings_to_formulas": False, "strings_to_urls": False, "remove_timezone": True}
+    with xlsxwriter.Workbook(out, options | {"nan_inf_to_errors": True, "in_memory": True}) as book:
+        _flat(frame).write_excel(book, dtype_formats={pl.Float64: "General"})
 
 
 def write_records(rows: list[dict[str, Any]], columns: list[str], path: Path | None) -> None:
@@ -57,8 +71,10 @@ def write_records(rows: list[dict[str, Any]], columns: list[str], path: Path | N
     write_table(frame, path) if path else _write_csv(frame, sys.stdout.buffer, ",")
 
 
-def _write_csv(frame: pl.DataFrame, out: Any, separator: str) -> None:
-    _flat(frame).with_columns(_inert(pl.col(pl.String))).write_csv(out, separator=separator)
+def _write_csv(frame: pl.DataFrame, out: Any, separator: str, header: bool = True) -> None:
+    _flat(frame).with_columns(_inert(pl.col(pl.String))).write_csv(
+        out, separator=separator, include_header=header
+    )
 
 
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:

@@ -108,14 +108,15 @@ def choose_features(
     extended: bool,
     timed: bool,
     friends: Friends | None = None,
+    rows: int = 0,
 ) -> Features:
-    """The groups that this log has data for: the paper's, or with `extended` all."""
-    groups = list(_groups(vocabulary, batch, scene, extended, timed)) if batch.rows else []
+    """The groups that this log has data for: the paper's, or with `extended` all. `rows` is its length."""
+    groups = list(_groups(vocabulary, batch, scene, extended, timed, rows)) if batch.rows else []
     return Features([friends, *groups] if friends else groups, Exposure.empty(len(scene.site.keys)))
 
 
 def _groups(
-    vocabulary: Vocabulary, batch: Batch, scene: Scene, extended: bool, timed: bool
+    vocabulary: Vocabulary, batch: Batch, scene: Scene, extended: bool, timed: bool, rows: int
 ) -> Iterator[AnyGroup]:
     encoders, words = vocabulary.encoders, len(vocabulary.language.lexicon)
     present, worded, categorised, optional = set(), set(), set(), []
@@ -149,7 +150,7 @@ def _groups(
         yield Presence.of(optional)
     # The paper's users have interests. Where no table gives them, their history has to.
     if "user" in present and (extended or "user" not in categorised):
-        yield Tastes.of(encoders["ad"])
+        yield Tastes.of(encoders["ad"], rows)
     if extended and "user" in present and {"query", "ad"} <= worded:
         yield PastQueries.of()
     yield from (Text(side, title=side, width=words) for side in Scene._fields if side in worded)

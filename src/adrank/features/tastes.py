@@ -15,6 +15,8 @@ from adrank.features.trails import Trails, affinities
 
 _ONE_FIELD = np.empty(0, np.int64)
 PRIOR = 4.0
+# Of a longer log, skips are sampled with weights.
+MOST_SKIPS = 6_000_000
 
 
 class Tastes(Group):
@@ -25,9 +27,10 @@ class Tastes(Group):
     seen_columns: Sparse
     seen_terms: Sparse
     factors: Factors
+    skip_rate: float = 1.0
 
     @staticmethod
-    def of(ads: Encoder) -> "Tastes":
+    def of(ads: Encoder, rows: int) -> "Tastes":
         field_of = np.repeat(np.arange(len(ads.fields)), [field.width for field in ads.fields])
         for end, field in zip(np.cumsum([field.width for field in ads.fields]), ads.fields, strict=True):
             if isinstance(field, NumberField):
@@ -38,7 +41,13 @@ class Tastes(Group):
         names += [f"similar users' clicks, factors to {band}" for band in BANDS]
         none = Sparse.empty(0)
         state = (Trails.empty(), none, none.values, none, none, Factors.empty())
-        return Tastes(field_of, *state, title="user's history", columns=dict.fromkeys(names, "rate"))
+        return Tastes(
+            field_of,
+            *state,
+            min(1.0, MOST_SKIPS / max(rows, 1)),
+            title="user's history",
+            columns=dict.fromkeys(names, "rate"),
+        )
 
     def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
         user = self.trails.users.find(scene.user.keys[batch.user])
@@ -52,7 +61,14 @@ class Tastes(Group):
     def counted(self, past: Past) -> Self:
         batch, scene = past.batch, past.scene
         users = batch.spread(scene.user.keys[batch.user])
-        trails, examples = self.trails.extended(users, scene.ad.keys[batch.ad], past.clicks, past.expected)
+        expected = past.expected
+        if self.skip_rate < 1:
+            rates = np.where(past.clicks > 0, 1, self.skip_rate)
+            users, expected = (
+                users * (np.random.default_rng(batch.rows).random(batch.rows) < rates),
+                expected / rates,
+            )
+        trails, examples = self.trails.extended(users, scene.ad.keys[batch.ad], past.clicks, expected)
         (offsets, item, clicks), due = trails.steps, trails.expected
         user = owners_of(offsets)
         for owner in (item, user):

@@ -35,13 +35,19 @@ def minimise(problem: Problem, start: np.ndarray, tolerance: float) -> Solution:
     return solution
 
 
+def newton_step(problem: Problem, weights: np.ndarray) -> np.ndarray:
+    """To the minimum of the quadratic model at `weights`."""
+    gradient = problem.value_and_gradient(weights)[1]
+    return _newton_step(problem, gradient, problem.preconditioner())[0]
+
+
 def _descend(problem: Problem, weights: np.ndarray, tolerance: float) -> Solution:
     value, gradient = problem.value_and_gradient(weights)
     passes, value_at_build = 1, np.inf
     for _ in range(MAX_STEPS):
         if value < 0.8 * value_at_build:
             precondition, value_at_build = problem.preconditioner(), value
-        step, promised, products = _newton_step(problem, gradient, precondition, tolerance * value)
+        step, promised, products = _newton_step(problem, gradient, precondition)
         passes += products
         if promised <= 1e-14 * value:
             return Solution(weights, value, passes, True)
@@ -63,7 +69,6 @@ def _newton_step(
     problem: Problem,
     gradient: np.ndarray,
     precondition: Callable[[np.ndarray], np.ndarray],
-    negligible: float,
 ) -> tuple[np.ndarray, float, int]:
     """Roughly solves H·step = -gradient. Also returns the gain that the quadratic model promises."""
     step, residual = np.zeros_like(gradient), -gradient

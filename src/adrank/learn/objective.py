@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from adrank.learn.design import Design, Shard
-from adrank.learn.losses import Loss, new_curvature
+from adrank.learn.losses import Curvature, Loss, new_curvature
 from adrank.learn.passes import forward, gather, scatter, sweep
 from adrank.learn.preconditioner import Preconditioner
 from adrank.runtime.threads import thread_map
@@ -45,6 +45,26 @@ def design_scores(design: Design, weights: np.ndarray) -> np.ndarray:
     return np.concatenate(thread_map(lambda shard: shard_scores(shard, weights, by_item), design.shards))
 
 
+# The loss, and the gradient or the Hessian's product: by column, and by item.
+Sums = tuple[float, np.ndarray, np.ndarray]
+
+
+def lane_sums(
+    loss: Loss,
+    shards: list[Shard],
+    states: list[Curvature],
+    hessian: bool,
+    vector: np.ndarray,
+    scores: np.ndarray,
+) -> Sums:
+    out, by_item = np.zeros(len(vector)), np.zeros(len(scores))
+    losses = [
+        sweep(loss, shard, state, hessian, vector, scores, out, by_item)
+        for shard, state in zip(shards, states, strict=True)
+    ]
+    return sum(losses), out, by_item
+
+
 class Objective:
     def __init__(
         self,
@@ -76,19 +96,16 @@ class Objective:
     def preconditioner(self) -> Preconditioner:
         return Preconditioner(self.design, self.loss, self.states, self.C, self.penalty)
 
+    def _lane_sums(self, vector: np.ndarray, scores: np.ndarray, hessian: bool) -> list[Sums]:
+        def run(lane: list[int]) -> Sums:
+            shards, states = [self.design.shards[at] for at in lane], [self.states[at] for at in lane]
+            return lane_sums(self.loss, shards, states, hessian, vector, scores)
+
+        return thread_map(run, self.lanes)
+
     def _pass(self, vector: np.ndarray, hessian: bool) -> tuple[float, np.ndarray]:
-        shards, items, width = self.design
-        scores = item_scores(self.design, vector)
-
-        def run_lane(lane: list[int]) -> tuple[float, np.ndarray, np.ndarray]:
-            out, by_item = np.zeros(width), np.zeros(items.rows)
-            losses = [
-                sweep(self.loss, shards[i], self.states[i], hessian, vector, scores, out, by_item)
-                for i in lane
-            ]
-            return sum(losses), out, by_item
-
-        (loss, total, by_item), *others = thread_map(run_lane, self.lanes)
+        _, items, width = self.design
+        (loss, total, by_item), *others = self._lane_sums(vector, item_scores(self.design, vector), hessian)
         for other in others:
             loss += other[0]
             total += other[1]

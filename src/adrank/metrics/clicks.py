@@ -55,11 +55,6 @@ def _micro(offsets: np.ndarray, label: np.ndarray, ctr: np.ndarray) -> np.ndarra
     return out
 
 
-def mean_or_none(values: np.ndarray) -> float | None:
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if len(known) else None
-
-
 def area_under_curve(ctr: np.ndarray, clicks: np.ndarray, skips: np.ndarray) -> float | None:
     if not clicks.any() or not skips.any():
         return None
@@ -69,26 +64,33 @@ def area_under_curve(ctr: np.ndarray, clicks: np.ndarray, skips: np.ndarray) -> 
     return float((clicks * (np.cumsum(skips) - skips / 2)).sum() / (clicks.sum() * skips.sum()))
 
 
+def micro_sums(batch: Batch, ctr: np.ndarray) -> np.ndarray:
+    """They add up over shards: each of MICRO, the requests that have it, then rows, requests and lists."""
+    micro = micro_by_request(batch, ctr)
+    sizes = (batch.rows, batch.requests, (lengths_of(batch.offsets) > 1).sum())
+    return np.concatenate([np.nansum(micro, axis=1), np.isfinite(micro).sum(axis=1), sizes])
+
+
 def measure(batch: Batch, ctr: np.ndarray) -> dict[str, Any]:
+    return summarise(micro_sums(batch, ctr), batch, ctr)
+
+
+def summarise(sums: np.ndarray, batch: Batch, ctr: np.ndarray) -> dict[str, Any]:
     """A measure that the rows cannot give is None."""
+    totals, counts, (rows, requests, lists) = sums.reshape(3, -1).tolist()
     clicks, weight = batch.clicks, batch.weight.astype(float)
     clicked, shown = float(clicks.sum()), float(weight.sum())
-    micro = micro_by_request(batch, ctr)
-    has_lists = bool((lengths_of(batch.offsets) > 1).any())
     log_loss = float((weight * log_losses(batch.label, ctr)).sum() / shown) if shown else None
     rate = np.array(clicked / (shown or 1))
     return {
-        **{
-            name: mean_or_none(values) if has_lists else None
-            for name, values in zip(MICRO, micro, strict=True)
-        },
+        **{name: totals[at] / counts[at] if lists and counts[at] else None for at, name in enumerate(MICRO)},
         "auc": area_under_curve(ctr, clicks, weight - clicks),
         "log_loss": log_loss,
         "normalized_entropy": float(log_loss / log_losses(rate, rate)) if 0 < clicked < shown else None,
         "calibration": float((weight * ctr).sum() / clicked) if clicked else None,
-        "rows": batch.rows,
-        "requests": batch.requests,
+        "rows": int(rows),
+        "requests": int(requests),
         "clicks": round(clicked),
-        "clicked_requests": int(np.isfinite(micro[1]).sum()),
-        "all_clicked_requests": int((np.isfinite(micro[1]) & np.isnan(micro[0])).sum()) if has_lists else 0,
+        "clicked_requests": int(counts[1]),
+        "all_clicked_requests": int(counts[1] - counts[0]) if lists else 0,
     }

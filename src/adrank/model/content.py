@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from adrank.data.schema import Reading
+from adrank.data.seen import Seen
 from adrank.features.encoding import Catalog, Vocabulary
 from adrank.model.inventory import Inventory
 from adrank.model.predictor import Predictor
@@ -21,3 +22,4 @@ class Content(Struct):
     inventory: Inventory
     sources: list[str]  # of retrieval
     clicked: dict[str, Shortlists]  # by query, page and user
+    seen: Seen | None = None

@@ -51,7 +51,7 @@ def _indexed(content: Content, ads: Table, listed: bool) -> Content:
     return in_order_of_merit(replace(content, vocabulary=vocabulary, inventory=inventory))
 
 
-def _renumbered(clicked: dict[str, Shortlists], rows: np.ndarray) -> dict[str, Shortlists]:
+def renumbered(clicked: dict[str, Shortlists], rows: np.ndarray) -> dict[str, Shortlists]:
     return {side: replace(lists, ads=lists.ads.renumbered(rows)) for side, lists in clicked.items()}
 
 
@@ -59,7 +59,7 @@ def with_ads(content: Content, ads: Table, listed: bool) -> Content:
     """`ads` are in order of id."""
     changed = _indexed(content, ads, listed)
     rows = changed.inventory.catalog.index.find(content.inventory.ads.keys)
-    return replace(changed, clicked=_renumbered(content.clicked, rows))
+    return replace(changed, clicked=renumbered(content.clicked, rows))
 
 
 def with_edits(content: Content, edits: dict[str, Row | None]) -> Content:
@@ -84,7 +84,7 @@ def with_edits(content: Content, edits: dict[str, Row | None]) -> Content:
     inventory.rules = base.rules.stacked(count, extra.rules, inventory.catalog.encoded.categories, closed)
     rows = np.arange(count)
     rows[closed] = index.find(base.ads.keys[closed])
-    changed = replace(changed, inventory=inventory, clicked=_renumbered(content.clicked, rows))
+    changed = replace(changed, inventory=inventory, clicked=renumbered(content.clicked, rows))
     best = np.append(base.popular[:RESORTED], extra.popular + INDEX(count))
     merit = rates_alone(changed, best) * (1 if inventory.bids is None else inventory.bids[best])
     inventory.popular = np.append(best[np.argsort(-merit, kind="stable")], base.popular[RESORTED:])

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from adrank.data import container
-from adrank.data.schema import reading_of
+from adrank.data.schema import Reading, reading_of
 from adrank.model.content import Content
 from adrank.model.deciding import Decider
-from adrank.model.importance import describe_model
 from adrank.model.request import DEFAULT_FLOOR, Decision, Request, parse_request
 from adrank.runtime.errors import InputError
 from adrank.runtime.progress import warn
@@ -17,6 +17,8 @@ from adrank.text.words import STEMMER_VERSION
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from adrank.model.logs import SeenLog, Viewer
 
 REQUESTS_A_ROUND = 64
 
@@ -80,10 +82,33 @@ class Model:
         encoding: str | None = None,
     ) -> "pl.DataFrame":
         """The log's rows in order, with `ctr` (at their position) and `score` (log-odds at position 1)."""
-        from adrank.model.logs import predict_log, see_log
+        import polars as pl
 
-        reading = reading_of(columns, ignore, encoding)
-        return predict_log(self.content, see_log(self.content, log, reading, ads=ads, labelled=False))
+        return pl.concat(
+            self._viewer(log, reading_of(columns, ignore, encoding), ads=ads, labelled=False).predictions()
+        )
+
+    def write_predictions(
+        self,
+        log: Any,
+        path: str | os.PathLike[str],
+        *,
+        ads: Any = None,
+        columns: Mapping[str, str] | None = None,
+        ignore: Sequence[str] = (),
+        encoding: str | None = None,
+    ) -> int:
+        """`predict` for a log that need not fit in memory. Returns the number of rows."""
+        from adrank.data.writing import write_pieces
+
+        viewer = self._viewer(log, reading_of(columns, ignore, encoding), ads=ads, labelled=False)
+        write_pieces(viewer.predictions(), Path(path))
+        return viewer.logs.frame.rows
+
+    def _viewer(self, log: Any, reading: Reading, **options: Any) -> "Viewer":
+        from adrank.model.logs import Viewer
+
+        return Viewer(self.content, log, reading, **options)
 
     def evaluate(
         self,
@@ -98,13 +123,8 @@ class Model:
         gains: bool = False,
     ) -> dict[str, Any]:
         """With `gains`, also what each feature group is worth on this log."""
-        from adrank.model.logs import evaluate_log, see_log
-
         reading = reading_of(columns, ignore, encoding)
-        seen = see_log(self.content, log, reading, ads=ads, clicks=clicks, negative_rate=negative_rate)
-        predictor = self.content.predictor
-        result = evaluate_log(seen.log, predictor.predict(seen.batch, seen.scene)[0])
-        return result | describe_model(predictor, seen.batch, seen.scene, gains=gains)
+        return self._viewer(log, reading, ads=ads, clicks=clicks, negative_rate=negative_rate).evaluate(gains)
 
     def evaluate_judgments(
         self,
@@ -137,11 +157,13 @@ class Model:
         encoding: str | None = None,
     ) -> dict[str, Any]:
         """The clicks and revenue that this model would have brought, with another floor or other bids."""
-        from adrank.model.logs import see_log
         from adrank.model.what_if import what_if
 
         reading = reading_of(columns, ignore, encoding)
-        see = partial(see_log, source=log, changes=reading, clicks=clicks, negative_rate=negative_rate)
+
+        def see(content: Content) -> "SeenLog":
+            return Model(content)._viewer(log, reading, clicks=clicks, negative_rate=negative_rate).whole()
+
         return what_if(
             self.content, see, floor, bids or {}, against.content if against else None, current_floor
         )

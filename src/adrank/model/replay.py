@@ -53,7 +53,7 @@ class Policy:
     def _slots(self) -> np.ndarray:
         batch = self.seen.batch
         deepest = np.maximum.reduceat(batch.position, batch.offsets[:-1].astype(int))
-        deepest = deepest if self.seen.log.has_lists else np.maximum(batch.depth, deepest.max())
+        deepest = deepest if self.seen.log.whole.has_lists else np.maximum(batch.depth, deepest.max())
         return np.minimum(np.maximum(deepest, lengths_of(batch.offsets)), MAX_SLOTS)
 
     def _decisions(self, requests: np.ndarray) -> Iterator[list[RankedAd]]:
@@ -80,10 +80,10 @@ class Policy:
                 }
                 values |= {name: float(numbers[context]) for name, numbers in log.contexts.numbers.items()}
                 request = Request(
-                    query=log.queries[batch.query[at]],
-                    page=Page(log.page_ids[batch.page[at]]),
-                    user_id=log.user_ids[batch.user[at]],
-                    site=log.sites[batch.site[at]],
+                    query=log.whole.queries[batch.query[at]],
+                    page=Page(log.whole.page_ids[batch.page[at]]),
+                    user_id=log.whole.user_ids[batch.user[at]],
+                    site=log.whole.sites[batch.site[at]],
                     context=values,
                     slots=int(slots[at]),
                     floor=self.floor,

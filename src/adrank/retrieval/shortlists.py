@@ -26,6 +26,17 @@ class Shortlists(Struct):
             index, Sparse(offsets, ads[best][order].astype(INDEX), proven[best][order].astype(np.float32))
         )
 
+    def before(self, older: "Shortlists") -> "Shortlists":
+        """Each key's ads, and then those that only the older lists have."""
+        keys = np.concatenate([one.keys.keys[owners_of(one.ads.offsets)] for one in (self, older)])
+        _, ads, proven = self.ads.stacked(older.ads)
+        _, firsts, pair = np.unique(
+            mix(keys, ads.astype(KEY) + KEY(1)), return_index=True, return_inverse=True
+        )
+        both = Shortlists.of(keys[firsts], ads[firsts], -firsts, np.bincount(pair, proven) > 0)
+        both.ads = both.ads.renumbered(np.arange(ads.max(initial=0) + 1), KEPT)
+        return both
+
     def spans(self, keys: np.ndarray) -> list[slice | None]:
         """Where each key's ads are."""
         offsets = self.ads.offsets

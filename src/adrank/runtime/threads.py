@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import cache
+from contextvars import copy_context
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -48,9 +49,10 @@ def ahead(items: Iterator[Item]) -> Iterator[Item]:
         yield from items
         return
     with ThreadPoolExecutor(1) as helper:
-        coming = helper.submit(next, items, None)
+        following = partial(copy_context().run, lambda: next(items, None))
+        coming = helper.submit(following)
         while (item := coming.result()) is not None:
-            coming = helper.submit(next, items, None)
+            coming = helper.submit(following)
             yield item
 
 
@@ -59,7 +61,7 @@ def both(first: Callable[[], Item], second: Callable[[], Result]) -> tuple[Item,
     if worker_count() == 1:
         return first(), second()
     with ThreadPoolExecutor(1) as helper:
-        later = helper.submit(second)
+        later = helper.submit(copy_context().run, second)
         return first(), later.result()
 
 
@@ -68,4 +70,7 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> lis
     items = list(items)
     if len(items) < 2 or worker_count() == 1 or threading.current_thread().name.startswith(_NAME):
         return [function(item) for item in items]
-    return list(_pool(worker_count(), os.getpid()).map(function, items))
+    context = copy_context()
+    return list(
+        _pool(worker_count(), os.getpid()).map(lambda item: context.copy().run(function, item), items)
+    )

@@ -37,8 +37,7 @@ class StoredAds(Struct, dict=True):
             return self
         kept = np.flatnonzero(KeyIndex.of(keys_of(edits)).find(self.table.keys) < 0)
         table = self.table.take(kept).stacked(table_of({ad: row for ad, row in edits.items() if row}))
-        ids = table.ids.tolist()
-        return StoredAds(table.take(np.array(sorted(range(len(ids)), key=ids.__getitem__), int)), True)
+        return StoredAds(table.in_order(), True)
 
 
 def owner_of(given: str | None, ad_id: str) -> str:

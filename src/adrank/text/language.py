@@ -37,13 +37,16 @@ class Texts(Struct):
 
     def head(self, rows: int) -> "Texts":
         tfidf, (word_offsets, words, byte_offsets, utf8) = self.terms.tfidf.head(rows), self.wording
+        keywords = self.keywords and self.keywords.take(np.arange(rows))
         wording = Wording(
             word_offsets[: rows + 1],
             words[: word_offsets[rows]],
             byte_offsets[: rows + 1],
             utf8[: byte_offsets[rows]],
         )
-        return Texts(Terms(tfidf, self.terms.impacts[: len(tfidf.values)]), self.vectors[:rows], wording)
+        return Texts(
+            Terms(tfidf, self.terms.impacts[: len(tfidf.values)]), self.vectors[:rows], wording, keywords
+        )
 
     def stacked(self, lower: "Texts") -> "Texts":
         top, bottom = self.wording, lower.wording
@@ -56,7 +59,8 @@ class Texts(Struct):
         terms = Terms(
             self.terms.tfidf.stacked(lower.terms.tfidf), np.append(self.terms.impacts, lower.terms.impacts)
         )
-        return Texts(terms, np.vstack([self.vectors, lower.vectors]), wording)
+        keywords = self.keywords and lower.keywords and self.keywords.stacked(lower.keywords)
+        return Texts(terms, np.vstack([self.vectors, lower.vectors]), wording, keywords)
 
     @staticmethod
     def none(rows: int) -> "Texts":

@@ -11,7 +11,6 @@ import numpy as np
 
 from adrank.data.batch import Batch
 from adrank.data.keys import KEY, mix
-from adrank.data.log import is_timed
 from adrank.features.click_graph import SIM_A, SIM_Q, ClickGraph
 from adrank.features.features import AnyGroup, Features, choose_features
 from adrank.features.lexical import LexicalMatch
@@ -76,7 +75,7 @@ def compare_cold_start(prepared: Prepared) -> dict[str, Any]:
             logit(mean) + (trees.predict(asked[used]) if trees else np.zeros(test.rows))
         )
     say("Fitting auto")
-    rest = replace(prepared, batch=history, timed=prepared.timed and is_timed(history.time), has_lists=False)
+    rest = replace(prepared, stream=prepared.stream and prepared.stream.without(held_out), has_lists=False)
     predictor = fit_predictor(Material.of(rest, True, FOLDS), METHODS["auto"], None)[0]
     predictions["auto"] = predictor.predict(test, scene)[0]
     details = {"method": "auto", **calibration_tables(test, predictions["auto"], prepared.site_names)}

@@ -24,7 +24,8 @@ from adrank.training.curves import learning_curves
 from adrank.training.fitting import Material
 from adrank.training.folds import fold_cuts
 from adrank.training.methods import METHODS, NO_PAIRS, method_named
-from adrank.training.preparation import Prepared, Sources, prepare
+from adrank.training.preparation import Prepared, prepare
+from adrank.training.sources import Sources
 from adrank.training.train import fit_predictor
 
 TEST_FROM = 6
@@ -68,6 +69,7 @@ def compare(
             undirected=undirected,
         ),
         reading_of(columns, ignore, encoding, features),
+        most_rows=np.inf if cold_start else None,
     )
     with one_blas_thread():
         if cold_start:
@@ -164,7 +166,7 @@ def _against_baseline(test: Batch, predictions: dict[str, np.ndarray], wanted: n
 
 
 def _notes(prepared: Prepared, history: Batch, predictions: dict[str, np.ndarray]) -> list[str]:
-    notes = list(prepared.log.notes if prepared.log else [])
+    notes = list(prepared.stream.logs.notes if prepared.stream else [])
     if "lr" in predictions:
         notes.append("lr sees clicked requests only, so its level is not a probability.")
     if not history.paired().any():

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from adrank.features.encoding import Scene
 from adrank.features.features import Features
 from adrank.features.placement import Placement
 from adrank.learn.design import SHARD_ROWS, Design, Shard
+from adrank.runtime.cluster import current, fetched
 from adrank.runtime.threads import ahead, thread_map
-from adrank.training.folds import History, Period
+from adrank.training.folds import History
 
 
 class Piece(NamedTuple):
@@ -23,6 +24,12 @@ class Piece(NamedTuple):
     batch: Batch
     dense: np.ndarray  # the features' dense columns and a spare one
     shard: Shard  # its dense columns are the placement's and then the linear ones
+    remote: Any = None  # with a cluster, the same shard on a worker
+
+    def changed(self, change: Callable[..., Shard], *arguments: Any) -> "Piece":
+        cluster = current.get()
+        remote = cluster and self.remote and cluster.task(change, self.remote, *arguments)
+        return self._replace(shard=change(self.shard, *arguments), remote=remote)
 
     def where(self, wanted: np.ndarray) -> "Piece":
         """The requests for which `wanted` holds."""
@@ -30,8 +37,8 @@ class Piece(NamedTuple):
             return self
         requests = np.flatnonzero(wanted)
         rows = take_runs(self.batch.offsets, requests)[1]
-        return Piece(
-            self.fold, self.batch.take(requests), self.dense.take(rows, axis=1), self.shard.take(requests)
+        return self.changed(Shard.take, requests)._replace(
+            batch=self.batch.take(requests), dense=self.dense.take(rows, axis=1)
         )
 
 
@@ -65,10 +72,24 @@ class Examples:
 
 def make_examples(history: History, placement: Placement, folds: int, counted: int) -> Examples:
     pieces: list[Piece] = []
+    cluster, scene = current.get(), history.scene
+    held = cluster and cluster.held(scene)
     for period in ahead(history.periods(folds, counted)):
         # Two shards at least, for two threads.
         cuts = period.batch.shard_cuts(min(SHARD_ROWS, max(period.batch.rows // 2 + 1, SHARD_ROWS // 8)))
-        pieces += thread_map(partial(_piece, period, history.scene, placement), pairwise(cuts))
+        parts = [period._replace(batch=period.batch.slice(*span)) for span in pairwise(cuts)]
+        if cluster:
+            counts = cluster.held(period.features)
+            made = [
+                cluster.task(_piece, held, placement, counts, part.fold, part.batch, part.hidden)
+                for part in parts
+            ]
+            pieces += [fetched(one)._replace(remote=cluster.task(attrgetter("shard"), one)) for one in made]
+        else:
+            pieces += thread_map(
+                lambda part: _piece(scene, placement, part.features, part.fold, part.batch, part.hidden),
+                parts,
+            )
     features, ads = history.features, history.scene.ad
     shown = np.zeros(2 * len(ads.keys), bool)
     for piece in pieces:
@@ -92,15 +113,11 @@ def make_examples(history: History, placement: Placement, folds: int, counted: i
         occurs[matrix.columns] = True
     column_of = np.cumsum(occurs) - 1 + placement.width + features.linear_count
 
-    def compact(piece: Piece) -> Piece:
-        shard = piece.shard
-        by_row, by_request = shard.by_row.renumbered(column_of), shard.by_request.renumbered(column_of)
-        return piece._replace(
-            shard=shard._replace(by_row=by_row, by_request=by_request, item=item_of[shard.item])
-        )
-
+    for at, piece in enumerate(pieces):
+        # One at a time and in place, so that the features are not in memory twice.
+        pieces[at] = piece.changed(_compacted, column_of, item_of)
     return Examples(
-        thread_map(compact, pieces),
+        pieces,
         items.renumbered(column_of),
         np.flatnonzero(occurs),
         features,
@@ -109,8 +126,14 @@ def make_examples(history: History, placement: Placement, folds: int, counted: i
     )
 
 
-def _piece(period: Period, scene: Scene, placement: Placement, span: tuple[int, int]) -> Piece:
-    batch, features = period.batch.slice(*span), period.features
+def _compacted(shard: Shard, column_of: np.ndarray, item_of: np.ndarray) -> Shard:
+    by_row, by_request = shard.by_row.renumbered(column_of), shard.by_request.renumbered(column_of)
+    return shard._replace(by_row=by_row, by_request=by_request, item=item_of[shard.item])
+
+
+def _piece(
+    scene: Scene, placement: Placement, features: Features, fold: int, batch: Batch, hidden: np.ndarray
+) -> Piece:
     columns = features.columns(batch, scene, spare=1)
     # One array, of which the solver's and the trees' columns are overlapping views.
     dense = np.vstack([placement.columns(batch.position, batch.spread(batch.depth)), columns.dense])
@@ -126,6 +149,6 @@ def _piece(period: Period, scene: Scene, placement: Placement, span: tuple[int, 
     linear = dense[: placement.width + features.linear_count]
     by_row, by_request = joined("row", batch.rows), joined("request", batch.requests)
     # A hidden ad is an item of its own, which lacks the ad's id.
-    item = batch.ad + INDEX(len(period.hidden)) * period.hidden[batch.ad]
+    item = batch.ad + INDEX(len(hidden)) * hidden[batch.ad]
     shard = Shard(batch.offsets, linear, by_row, by_request, item, batch.label, batch.weight)
-    return Piece(period.fold, batch, dense[placement.width :], shard)
+    return Piece(fold, batch, dense[placement.width :], shard)

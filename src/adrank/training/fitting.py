@@ -48,14 +48,13 @@ class Material:
     @staticmethod
     def of(prepared: Prepared, extended: bool, folds: int) -> "Material":
         say("Building features")
-        batch, scene, timed = prepared.batch, prepared.scene, prepared.timed
-        history = History(
-            choose_features(prepared.vocabulary, batch, scene, extended, timed, prepared.friends),
-            batch,
-            scene,
-            timed,
-            hiding=extended,
+        stream, scene = prepared.stream, prepared.scene
+        assert stream
+        batch, timed = stream.sample, stream.timed
+        features = choose_features(
+            prepared.vocabulary, batch, scene, extended, timed, prepared.friends, stream.rows
         )
+        history = History(features, stream, scene, hiding=extended)
         placement = Placement.of(batch)
         final = make_examples(history, placement, folds, folds)
         first = final if timed else make_examples(history, placement, folds, folds - VALIDATION_FOLDS)

@@ -6,7 +6,7 @@ so that the model meets ads without history even in a log where none is new.
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +14,13 @@ import numpy as np
 from adrank.data.batch import Batch
 from adrank.data.calendar import DAY
 from adrank.data.keys import KEY
+from adrank.data.seen import Seen
+from adrank.data.stream import Stream
 from adrank.features.encoding import Scene
 from adrank.features.features import Features
 
 FOLDS, LOTS = 8, 24
-MOST_PERIODS = 28
+MOST_PERIODS, COUNTED_ROWS = 28, 2_000_000
 # A recent count loses half its weight over this share of the log's time.
 HALF_LIFE = 0.125
 
@@ -47,7 +49,8 @@ class Period(NamedTuple):
 class History:
     """Goes through the first `folds` folds. Afterwards `features` has counted the first `counted` of them."""
 
-    def __init__(self, features: Features, batch: Batch, scene: Scene, timed: bool, hiding: bool) -> None:
+    def __init__(self, features: Features, stream: Stream, scene: Scene, hiding: bool) -> None:
+        self.stream, batch, timed = stream, stream.sample, stream.timed
         self.empty = self.features = features
         self.batch, self.scene, self.timed, self.cuts = batch, scene, timed, fold_cuts(batch, timed)
         # Each ad draws a lot. It is hidden in that fold, or with time in the first half if the lot is 0 or 1.
@@ -73,19 +76,55 @@ class History:
                 if start < stop:
                     yield Period(fold, self.batch.slice(start, stop), self.features, hidden)
             fade = 0.5 ** ((time[last - 1] - time[max(first - 1, 0)]) / (HALF_LIFE * span))
-            new = self.batch.slice(first, last)
-            new = new.rows_where(~hidden[new.ad])
+            shards = self._shards(first, last, ~hidden)
             if last == revealed:
-                past = self.batch.slice(0, last)
-                new, hidden = Batch.joined([past.rows_where(hidden[past.ad]), new]), np.zeros_like(hidden)
-            self.features = self.features.counted(new, self.scene, fade)
+                shards, hidden = chain(self._shards(0, last, hidden), shards), np.zeros_like(hidden)
+            self.features = self._counted(self.features, shards, fade)
+
+    def _shards(self, first: int, last: int, ads: np.ndarray) -> Iterator[Batch]:
+        return (
+            shard.rows_where(ads[shard.ad])
+            for shard in (self.stream.shards(first, last) if ads.any() else ())
+        )
+
+    def _counted(self, features: Features, shards: Iterator[Batch], fade: float = 1.0) -> Features:
+        """Some groups' work grows with all that they have counted, so small shards are counted together."""
+        waiting: list[Batch] = []
+        for shard in shards:
+            if sum(one.rows for one in waiting) > COUNTED_ROWS:
+                features, waiting, fade = features.counted(Batch.joined(waiting), self.scene, fade), [], 1.0
+            waiting.append(shard)
+        return features.counted(waiting[0] if len(waiting) == 1 else Batch.joined(waiting), self.scene, fade)
 
     def _crossed(self, folds: int, counted: int) -> Iterator[Period]:
-        self.features = self.empty.counted(self.batch.slice(0, self.cuts[counted]), self.scene)
+        self.features = self._counted(self.empty, self.stream.shards(0, self.cuts[counted]))
         for fold, (start, stop) in enumerate(pairwise(self.cuts[: folds + 1])):
             if start < stop:
                 features, hidden = self.features, (self.lots == fold) & (fold < counted)
                 if fold < counted:
-                    others = self.batch.take(np.r_[:start, stop : self.cuts[counted]])
-                    features = self.empty.counted(others.rows_where(~hidden[others.ad]), self.scene)
+                    others = chain(
+                        self._shards(0, start, ~hidden), self._shards(stop, self.cuts[counted], ~hidden)
+                    )
+                    features = self._counted(self.empty, others)
                 yield Period(fold, self.batch.slice(start, stop), features, hidden)
+
+
+class Continuation(History):
+    """A new log after a model's own. All of it sees that model's counts, as it did when it was served."""
+
+    def __init__(self, features: Features, stream: Stream, scene: Scene, seen: Seen | None) -> None:
+        super().__init__(features, stream, scene, hiding=False)
+        self.fade = 1.0
+        if (
+            seen
+            and seen.first_time is not None
+            and seen.last_time is not None
+            and stream.last_time > seen.last_time
+        ):
+            self.fade = 0.5 ** (
+                (stream.last_time - seen.last_time) / (HALF_LIFE * (stream.last_time - seen.first_time))
+            )
+
+    def periods(self, folds: int, counted: int) -> Iterator[Period]:
+        yield Period(0, self.batch, self.empty, self.lots < 0)
+        self.features = self._counted(self.empty, self.stream.shards(0, self.batch.requests), self.fade)

@@ -8,10 +8,13 @@ import numpy as np
 
 from adrank.data.batch import Batch
 from adrank.data.ragged import Sparse, run_sums
+from adrank.learn.design import Shard
 from adrank.learn.losses import SQUARED_HINGE, Loss
 from adrank.learn.newton import minimise
 from adrank.learn.objective import Objective, design_scores
+from adrank.learn.remote import RemoteObjective
 from adrank.metrics.clicks import log_losses, logit, sigmoid
+from adrank.runtime.cluster import current
 from adrank.training.examples import Examples, Piece
 from adrank.training.methods import Method
 from adrank.training.sigmoid import micro_log_losses, search_slope
@@ -51,16 +54,23 @@ def fitted_on(examples: Examples, method: Method) -> Examples:
     rng, pieces = np.random.default_rng(0), list[Piece]()
     for piece, has_click in zip(examples.pieces, clicked, strict=True):
         weight = piece.batch.weight / piece.batch.spread(np.where(has_click, 1, rate)).astype(np.float32)
-        weighted = piece._replace(shard=piece.shard._replace(weight=weight))
+        weighted = piece.changed(_weighted, weight)
         pieces.append(weighted.where(has_click | (rng.random(len(has_click)) < rate)))
     return replace(examples, pieces=[piece for piece in pieces if piece.batch.rows])
 
 
+def _weighted(shard: Shard, weight: np.ndarray) -> Shard:
+    return shard._replace(weight=weight)
+
+
+def _without_constants(shard: Shard) -> Shard:
+    """What is constant in a request cancels in a ranking loss."""
+    return shard._replace(by_request=Sparse.empty(shard.by_request.rows))
+
+
 def fit_linear(examples: Examples, loss: Loss, C: float, start: np.ndarray | None = None) -> Linear:
-    shards = [piece.shard for piece in examples.pieces]
-    if not loss.points:
-        # What is constant in a request cancels.
-        shards = [shard._replace(by_request=Sparse.empty(shard.by_request.rows)) for shard in shards]
+    pieces = [piece if loss.points else piece.changed(_without_constants) for piece in examples.pieces]
+    shards, cluster = [piece.shard for piece in pieces], current.get()
     design, held_apart = examples.design(shards), examples.placement.width
     penalty, centre = np.ones(design.width), np.zeros(design.width)
     penalty[:held_apart] = C * PLACEMENT_PENALTY
@@ -72,7 +82,12 @@ def fit_linear(examples: Examples, loss: Loss, C: float, start: np.ndarray | Non
         centre[0] = logit((clicks + 0.5) / (sum(shard.weight.sum(dtype=float) for shard in shards) + 1))
     if not shards:
         return Linear(loss, C, centre)
-    objective = Objective(design, loss, C, penalty, centre)
+    settings = (design, loss, C, penalty, centre)
+    objective = (
+        RemoteObjective(cluster, [piece.remote for piece in pieces], *settings)
+        if cluster
+        else Objective(*settings)
+    )
     return Linear(loss, C, minimise(objective, centre if start is None else start, TOLERANCE).weights)
 
 

@@ -1,10 +1,6 @@
 """Reads a user's tables and encodes them, once, for whichever models are then fitted."""
 
-import dataclasses
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,62 +8,39 @@ from msgspec.structs import replace
 from adrank.data import checks
 from adrank.data.batch import Batch
 from adrank.data.entities import read_entities
-from adrank.data.files import Source
 from adrank.data.frames import Frame
-from adrank.data.keys import KeyIndex, keys_of
-from adrank.data.log import Log, read_log
-from adrank.data.network import Numbering, read_edges
+from adrank.data.keys import KeyIndex
+from adrank.data.log import Logs
 from adrank.data.ragged import INDEX
-from adrank.data.rows import Row, table_of
-from adrank.data.schema import ADS, PAGES, USERS, Reading, check_names_used, plain_name
+from adrank.data.rows import table_of
+from adrank.data.schema import ADS, PAGES, USERS, Reading, check_names_used
+from adrank.data.seen import Seen
+from adrank.data.spool import Spool
+from adrank.data.stream import Stream
 from adrank.data.table import Table
 from adrank.data.taxonomy import read_taxonomy
-from adrank.features.categories import fit_families
-from adrank.features.documents import KeywordFinder, ad_document, page_document
+from adrank.features.documents import ad_document
 from adrank.features.encoding import (
     BLANK,
     NOBODY,
     Catalog,
-    Encoder,
     Scene,
     Vocabulary,
     query_table,
 )
 from adrank.features.friends import Friends
-from adrank.features.relevance import DEFAULT_SOURCES, SOURCES
-from adrank.keywords.extractor import Demand, Extractor
-from adrank.model.served import live_ads, serving_model
-from adrank.runtime.errors import InputError
-from adrank.runtime.progress import say, warn
-from adrank.runtime.threads import both, thread_map
-from adrank.social.network import graph_of
-from adrank.store.history import states_among, with_served
-from adrank.text.embeddings import Embeddings
-from adrank.text.language import Language
-from adrank.text.pages import page_texts
+from adrank.model.content import Content
+from adrank.runtime.progress import say
+from adrank.runtime.threads import both
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
-
-
-@dataclass
-class Sources:
-    log: Source | None = None
-    ads: Source | None = None
-    users: Source | None = None
-    pages: Source | None = None
-    clicks: Source | None = None
-    negative_rate: float = 1.0
-    retrieval: Sequence[str] = tuple(DEFAULT_SOURCES)
-    embeddings: str | None = None
-    taxonomy: Source | None = None
-    extractor: Extractor | str | os.PathLike[str] | None = None
-    graph: Source | None = None
-    undirected: bool = False
+from adrank.training.sources import Sources, from_servers, read_friends
+from adrank.training.vocabularies import carry_vocabulary, fit_vocabulary
 
 
 @dataclass
 class Prepared:
-    log: Log | None
+    stream: Stream | None
     frames: list[Frame]
     reading: Reading
     ads: Table  # the inventory: the first rows of `scene.ad`, followed there by NOBODY's
@@ -76,199 +49,137 @@ class Prepared:
     catalogs: dict[str, Catalog]
     site_names: list[str]
     scene: Scene
-    batch: Batch
-    timed: bool
     has_lists: bool
     retrieval: list[str]
     friends: Friends | None
 
+    @property
+    def batch(self) -> Batch:
+        return self.stream.sample if self.stream else Batch.empty()
 
-def prepare(sources: Sources, reading: Reading) -> Prepared:
-    if sources.log is None and sources.ads is None:
-        raise InputError("There is nothing to train on. Give a click log, a table of ads, or both.")
-    retrieval = set(sources.retrieval)
-    if not retrieval or retrieval - set(SOURCES) or {"meaning", "topics"} <= retrieval:
-        raise InputError(
-            f"Retrieval is by {sorted(retrieval)}. Choose from {', '.join(SOURCES)}, "
-            "but not both meaning and topics."
-        )
-    if sources.taxonomy is not None and "meaning" not in retrieval:
-        raise InputError("A taxonomy is matched by meaning. Add meaning to --retrieval.")
+    @property
+    def timed(self) -> bool:
+        return bool(self.stream and self.stream.timed)
+
+
+def prepare(
+    sources: Sources, reading: Reading, old: Content | None = None, most_rows: float | None = None
+) -> Prepared:
+    """With `old`, in that model's terms and without what it has seen."""
+    sources.check()
     say("Reading")
-    sources, reading, served_pages = _from_servers(sources, reading)
+    named, reading = reading, old.reading.changed(reading) if old else reading
+    sources, reading, served_pages = from_servers(sources, reading, afresh=not old)
     paths = [] if sources.taxonomy is None else read_taxonomy(sources.taxonomy, reading.encoding)
     given = {"ad": (sources.ads, ADS), "user": (sources.users, USERS), "page": (sources.pages, PAGES)}
     read = {side: read_entities(*pair, reading) for side, pair in given.items() if pair[0] is not None}
     tables, frames = {side: table for side, (table, _) in read.items()}, [frame for _, frame in read.values()]
-    if served_pages:
-        listed, logged = tables.get("page", Table.of([])), table_of(served_pages)
-        tables["page"] = listed.stacked(
-            logged.take(np.flatnonzero(KeyIndex.of(listed.keys).find(logged.keys) < 0))
-        )
-    tokeniser, documents = Tokeniser(), dict[str, Document]()
+    if old and "ad" not in tables and old.inventory.listed:
+        tables["ad"] = old.inventory.ads
+    kinds = reading.kinds | {
+        f"{frame.schema.name}.{name}": kind for frame in frames for name, kind in frame.features.items()
+    }
+    tokeniser, documents, listed = Tokeniser(), dict[str, Document](), "ad" in tables
 
-    def read_the_log() -> Log | None:
+    def read_the_log() -> Stream | None:
         if sources.log is None:
             return None
-        of_ads = read["ad"][1].features if "ad" in read else {}
-        alike = replace(reading, kinds=reading.kinds | {f"log.{name}": kind for name, kind in of_ads.items()})
-        return read_log(
-            sources.log,
-            alike,
-            clicks=sources.clicks,
-            ad_features=frozenset(of_ads),
-            negative_rate=sources.negative_rate,
+        of_ads = {name.removeprefix("ads."): kind for name, kind in kinds.items() if name.startswith("ads.")}
+        alike = replace(reading, kinds=kinds | {f"log.{name}": kind for name, kind in of_ads.items()})
+        spool = Spool(sources.log, alike, clicks=sources.clicks, ad_features=frozenset(of_ads))
+        return Stream(
+            Logs(spool, sources.negative_rate), most_rows, (old.seen or Seen.nothing()) if old else None
         )
 
     def read_the_ads() -> None:
-        if "ad" in tables:
+        if listed and not old:
             documents["ad"] = ad_document(tables["ad"].stacked(NOBODY), tokeniser)
             KeyIndex.of(tables["ad"].keys[:1])  # The first kernel call loads numba's compiler.
 
     # One waits on polars and the other on Python, so they overlap.
-    log, batch = both(read_the_log, read_the_ads)[0], Batch.empty()
-    if log:
-        checks.named_features_are_there(log.frame, reading.features)
-        checks.log_has_clicks_and_skips(log.frame, log.batch.clicks.sum(), log.batch.weight.sum(dtype=float))
-        frames, batch = [log.frame, *frames], replace(log.batch)
+    stream = both(read_the_log, read_the_ads)[0]
+    if stream:
+        frames = [stream.logs.frame, *frames]
+        kinds |= {f"log.{name}": kind for name, kind in frames[0].features.items()}
+        checks.named_features_are_there(frames[0], named.features)
+        if stream.rows:
+            checks.log_has_clicks_and_skips(frames[0], stream.clicks, stream.impressions)
     headers = [header for frame in frames for header in frame.headers]
-    friends = _friends(sources, reading, log, headers)
-    check_names_used(reading, headers)
+    friends = read_friends(sources, reading, stream, headers)
+    check_names_used(named, headers)
 
-    ads = log.latest_ads() if log and "ad" not in tables else tables["ad"]
-    tables["ad"] = ads.stacked(NOBODY)
-    if log:
-        tables["ad"], rows = _with_logged_ads(tables["ad"], log, "ad" in read)
-        batch.ad = rows[batch.ad]
-    indexes = {}
-    for side, ids in zip(
-        ("user", "page", "site"), (log.user_ids, log.page_ids, log.sites) if log else ([],) * 3, strict=True
-    ):
-        listed, logged = tables.get(side, Table.of([])), Table.of(ids)
-        indexes[side], rows = KeyIndex.of(listed.keys).extended(logged.keys)
-        tables[side] = listed.stacked(logged.take(np.flatnonzero(rows >= len(listed)))).stacked(NOBODY)
-        setattr(batch, side, np.where(rows < 0, len(indexes[side]), rows).astype(INDEX)[getattr(batch, side)])
-    tables["query"], tables["context"] = (
-        query_table(log.queries if log else [""]),
-        log.contexts if log else BLANK,
-    )
+    ads = _logged_ads(stream, old) if stream and not listed else tables["ad"]
+    tables["ad"] = _with_logged_ads(ads.stacked(NOBODY), stream, listed) if stream else ads.stacked(NOBODY)
+    kept = {side: catalog for side, catalog in old.catalogs.items() if side not in tables} if old else {}
+    indexes = _add_logged_ids(tables, stream, kept, table_of(served_pages))
+    tables["query"] = query_table(stream.logs.queries if stream else [""])
+    tables["context"] = stream.contexts if stream else BLANK
 
     say("Encoding %s ads", f"{len(ads):,}")
     if len(tables["ad"]) > len(ads) + len(NOBODY):
         documents.clear()
-    vocabulary, scene = _encode(tables, batch, tokeniser, documents, sources, paths)
-    kinds = {f"{frame.schema.name}.{name}": kind for frame in frames for name, kind in frame.features.items()}
+    if old:
+        vocabulary, scene = carry_vocabulary(old, tables, kept)
+    else:
+        batch = stream.sample if stream else Batch.empty()
+        vocabulary, scene = fit_vocabulary(tables, batch, tokeniser, documents, sources, paths)
     return Prepared(
-        log,
+        stream,
         frames,
-        replace(reading, kinds=kinds, first_position=log.first_position if log else 1),
+        replace(reading, kinds=kinds, first_position=stream.logs.spool.first_position if stream else 1),
         ads,
-        "ad" in read,
+        listed,
         vocabulary,
         {side: Catalog(index, getattr(scene, side)) for side, index in indexes.items()},
         tables["site"].ids.tolist(),
         scene,
-        batch,
-        bool(log and log.timed),
-        bool(log and log.has_lists),
-        list(sources.retrieval),
+        bool(stream and stream.logs.has_lists),
+        old.sources if old else list(sources.retrieval),
         friends,
     )
 
 
-def _friends(sources: Sources, reading: Reading, log: Log | None, headers: list[str]) -> Friends | None:
-    if sources.graph is None:
-        return None
-    if not (log and log.timed and log.has("user_id")):
-        raise InputError(
-            "A graph is used for friends' earlier clicks, so it needs a log with user_id and time."
-        )
-    users = Numbering()
-    edges = read_edges(sources.graph, reading, users, headers)
-    ids, graph = graph_of(edges, users, sources.undirected)
-    index = KeyIndex.of(keys_of(ids))
-    if index.find(keys_of(log.user_ids)).max() < 0:
-        raise InputError("No user of the log is in the graph. Check that both write ids alike.")
-    return Friends.of(index, graph)
+def _lacking(table: Table, known: KeyIndex) -> Table:
+    return table.take(np.flatnonzero((known.find(table.keys) < 0) & (table.keys > 0)))
 
 
-def _from_servers(sources: Sources, reading: Reading) -> tuple[Sources, Reading, dict[str, Row]]:
-    """A state folder gives a log, pages and, unless others are named, its ads and its model's features."""
-    states = states_among(sources.log)
-    if not states:
-        return sources, reading, {}
-    named = bool(reading.features)
-    if model := serving_model(states[0]):
-        known, kinds = model.content.reading, {table["kind"] for table in model.summary["tables"]}
-        own = {name: kind for name, kind in known.kinds.items() if name.startswith("log.") or not sources.ads}
-        reading = replace(reading, features=reading.features or known.features, kinds=own)
-        for kind in kinds.intersection(["users", "pages"]):
-            if getattr(sources, kind) is None:
-                warn(
-                    "The model that serves had a table of %s. Give --%s, or the new one knows less.",
-                    kind,
-                    kind,
-                )
-    log, pages = with_served(sources.log, reading.features)
-    if len(log) == 1 and not named:
-        reading = replace(
-            reading, features=[name for name in reading.features if log[0][plain_name(name)].count()]
-        )
-    ads = live_ads(states[0]) if sources.ads is None else sources.ads
-    return dataclasses.replace(sources, log=log, ads=ads), reading, pages
+def _logged_ads(stream: Stream, old: Content | None) -> Table:
+    ads = stream.latest_ads()
+    if not old:
+        return ads
+    ads = ads.stacked(_lacking(old.inventory.ads, KeyIndex.of(ads.keys)))
+    return ads.filled_from(old.inventory.ads, old.inventory.catalog.index.find(ads.keys)).in_order()
 
 
-def _with_logged_ads(ads: Table, log: Log, listed: bool) -> tuple[Table, np.ndarray]:
-    """Adds the ads that only the log has or that it gives other values, and says where each of its ads is."""
-    rows = KeyIndex.of(ads.keys).find(log.ads.keys)
+def _with_logged_ads(ads: Table, stream: Stream, listed: bool) -> Table:
+    """Adds the ads that only the log has or that it gives other values, and points the log's rows at them."""
+    logged = stream.logs.ads
+    rows = KeyIndex.of(ads.keys).find(logged.keys)
     if listed:
-        log.note_missing_ads(rows < 0)
-    extra = np.flatnonzero((rows < 0) | bool(log.ads.labels or log.ads.numbers))
-    added = log.ads.take(extra)
+        stream.logs.note_missing_ads(rows < 0)
+    extra = np.flatnonzero((rows < 0) | bool(logged.labels or logged.numbers))
+    added = logged.take(extra)
     added = added.filled_from(ads, rows[extra]) if listed else added
     rows[extra] = len(ads) + np.arange(len(extra))
-    return ads.stacked(added) if len(extra) else ads, rows.astype(INDEX)
+    stream.renumber("ad", rows.astype(INDEX))
+    return ads.stacked(added) if len(extra) else ads
 
 
-def _encode(
-    tables: dict[str, Table],
-    batch: Batch,
-    tokeniser: Tokeniser,
-    ready: dict[str, Document],
-    sources: Sources,
-    paths: list[list[str]],
-) -> tuple[Vocabulary, Scene]:
-    finder = _keyword_finder(tables, sources) if "keywords" in sources.retrieval else None
-    documents = {"ad": ready.get("ad") or ad_document(tables["ad"], tokeniser)}
-    documents["page"] = page_document(page_texts(tables["page"]), tokeniser, finder)
-    vectors: Embeddings | Literal["topics"] | None = "topics" if "topics" in sources.retrieval else None
-    if "meaning" in sources.retrieval and len(documents["ad"].words.keys):
-        vectors = Embeddings.load(sources.embeddings)
-    language, documents["query"] = Language.fit(
-        documents["ad"], documents["page"], tables["query"].ids.tolist(), vectors
-    )
-    uses = {side: np.bincount(getattr(batch, side), minlength=len(tables[side])) for side in Scene._fields}
-    vocabulary = Vocabulary(language, {}, finder)
-    read = thread_map(lambda side: vocabulary.read(side, tables[side], documents.get(side)), uses)
-    texts = dict(zip(uses, read, strict=True))
-    if paths or "categories" in sources.retrieval:
-        vocabulary.families = fit_families(tables["ad"], texts["ad"].vectors, paths, language)
-    filled = {side: vocabulary.categorised(tables[side], texts[side]) for side in uses}
-    for side in uses:
-        # A query's category only counts where an ad shares it.
-        vocabulary.encoders[side] = Encoder.fit(
-            side, (tables if side == "query" else filled)[side], uses[side]
-        )
-    return vocabulary, Scene(
-        *thread_map(lambda side: vocabulary.encoders[side].encode(filled[side], texts[side]), uses)
-    )
-
-
-def _keyword_finder(tables: dict[str, Table], sources: Sources) -> KeywordFinder:
-    bid_on, extractor = tables["ad"].labels.get("keywords"), sources.extractor
-    # Logs that hide their queries number them.
-    queries = [query for query in tables["query"].ids.tolist() if not query.isdigit()]
-    demand = Demand.of(bid_on.names.tolist() if bid_on else [], queries)
-    return KeywordFinder(
-        demand, Extractor.load(extractor) if isinstance(extractor, str | os.PathLike) else extractor
-    )
+def _add_logged_ids(
+    tables: dict[str, Table], stream: Stream | None, kept: dict[str, Catalog], served_pages: Table
+) -> dict[str, KeyIndex]:
+    """Completes the tables of users, pages and sites, and points the log's requests at their rows."""
+    indexes, logs = {}, stream and stream.logs
+    for side, ids in zip(
+        ("user", "page", "site"),
+        (logs.user_ids, logs.page_ids, logs.sites) if logs else ([],) * 3,
+        strict=True,
+    ):
+        table, logged = tables.get(side, Table.of([])), Table.of(ids)
+        index = kept[side].index if side in kept else KeyIndex.of(table.keys)
+        for further in [served_pages, logged] if side == "page" else [logged]:
+            table, index = table.stacked(_lacking(further, index)), index.extended(further.keys)[0]
+        tables[side], indexes[side], rows = table.stacked(NOBODY), index, index.find(logged.keys)
+        if stream:
+            stream.renumber(side, np.where(rows < 0, len(index), rows).astype(INDEX))
+    return indexes

@@ -1,6 +1,8 @@
 """From a user's tables to a model."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,25 +10,29 @@ import numpy as np
 from adrank.data.files import Source
 from adrank.data.inspection import describe
 from adrank.data.schema import reading_of
+from adrank.data.seen import Seen
 from adrank.features.encoding import NOBODY
 from adrank.features.features import choose_features
 from adrank.features.relevance import DEFAULT_SOURCES, relevance_weights
 from adrank.metrics.clicks import logit, measure
 from adrank.model.content import Content
-from adrank.model.editing import in_order_of_merit
+from adrank.model.editing import in_order_of_merit, renumbered
 from adrank.model.inventory import Inventory
-from adrank.model.model import Model
+from adrank.model.model import Model, load
 from adrank.model.predictor import Predictor
 from adrank.model.scorer import Scorer
 from adrank.retrieval.shortlists import Shortlists, clicked_ads
+from adrank.runtime.cluster import using
 from adrank.runtime.errors import InputError
-from adrank.runtime.progress import say
+from adrank.runtime.progress import say, warn
 from adrank.runtime.threads import both, one_blas_thread, worker_count
 from adrank.text.words import STEMMER_VERSION
 from adrank.training.fitting import Material, fit_method
 from adrank.training.folds import FOLDS
 from adrank.training.methods import NO_PAIRS, Method, method_named
-from adrank.training.preparation import Prepared, Sources, prepare
+from adrank.training.preparation import Prepared, prepare
+from adrank.training.sources import Sources
+from adrank.training.updating import updated
 
 DEFAULT_PRIOR_CTR = 0.02
 LEAST_CLICKED_REQUESTS_A_SITE, MOST_SITE_MODELS = 300, 64
@@ -52,49 +58,121 @@ def train(
     extractor: Any = None,
     graph: Source | None = None,
     undirected: bool = False,
+    start: Model | str | os.PathLike[str] | None = None,
+    cluster: str | None = None,
     columns: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
     encoding: str | None = None,
 ) -> Model:
-    """Tables are paths, lists of paths or data frames. `columns` maps our column names to yours."""
+    """Tables are paths, lists of paths or data frames. `columns` maps our column names to yours.
+
+    `start` is a model to carry forward over a new log. `cluster` is "local" or a Dask scheduler's address.
+    """
     chosen = method_named(method, loss)
     if C is not None and not 0 < C < np.inf:
         raise InputError(f"C is {C}. Give a positive number, or leave it to validation.")
     if not 0 < prior_ctr < 1:
         raise InputError(f"The prior click rate is {prior_ctr}. Give a rate between 0 and 1.")
-    prepared = prepare(
-        Sources(
-            log,
-            ads,
-            users,
-            pages,
-            clicks,
-            negative_rate,
-            [retrieval] if isinstance(retrieval, str) else retrieval,
-            embeddings,
-            taxonomy,
-            extractor,
-            graph,
-            undirected,
-        ),
-        reading_of(columns, ignore, encoding, features),
+    sources = Sources(
+        log,
+        ads,
+        users,
+        pages,
+        clicks,
+        negative_rate,
+        [retrieval] if isinstance(retrieval, str) else retrieval,
     )
-    if prepared.log and chosen.requests == "clicked" and not prepared.batch.paired().any():
-        raise InputError(f"{prepared.log.frame.name}: the method {method} {NO_PAIRS}. Use the method auto.")
+    sources = replace(
+        sources,
+        embeddings=embeddings,
+        taxonomy=taxonomy,
+        extractor=extractor,
+        graph=graph,
+        undirected=undirected,
+    )
+    reading = reading_of(columns, ignore, encoding, features)
+    with using(cluster) as workers, one_blas_thread():
+        if start is None:
+            content = _afresh(prepare(sources, reading), method, chosen, per_site, C, prior_ctr)
+        else:
+            old = start if isinstance(start, Model) else load(start)
+            fixed = (per_site, loss, C, embeddings, taxonomy, extractor, graph)
+            if (
+                method not in ("auto", old.method)
+                or reading.features
+                or any(one is not None and one is not False for one in fixed)
+            ):
+                raise InputError(
+                    "--from keeps the model's method, features and graph. Give only the log and tables."
+                )
+            if log is None or old.method == "relevance":
+                raise InputError(
+                    "--from needs a new log, and a model that has learned from one. Train without it."
+                )
+            if (content := _carried(old, prepare(sources, reading, old.content))) is old.content:
+                return old
+        if workers:
+            content.summary |= {
+                "workers": workers.workers,
+                "rounds": workers.rounds,
+                "bytes_sent": workers.bytes_sent,
+            }
+        return Model(in_order_of_merit(content))
+
+
+def _afresh(
+    prepared: Prepared, name: str, method: Method, per_site: bool, C: float | None, prior_ctr: float
+) -> Content:
+    stream = prepared.stream
+    if stream and method.requests == "clicked" and not prepared.batch.paired().any():
+        raise InputError(f"{stream.logs.frame.name}: the method {name} {NO_PAIRS}. Use the method auto.")
 
     def learn() -> tuple[Predictor, dict[str, Any]]:
-        if prepared.log is None:
+        if stream is None:
             return _relevance_only(prepared, prior_ctr), {"method": "relevance", "prior_ctr": prior_ctr}
-        material = Material.of(prepared, chosen.extended, FOLDS)
-        say("Fitting %s", method)
-        return fit_predictor(material, chosen, prepared.site_names if per_site else None, C)
+        material = Material.of(prepared, method.extended, FOLDS)
+        say("Fitting %s", name)
+        return fit_predictor(material, method, prepared.site_names if per_site else None, C)
 
-    with one_blas_thread():
-        (predictor, fit), (inventory, clicked) = both(learn, lambda: _indexes(prepared))
+    return _content(prepared, name, learn, None)
+
+
+def _carried(old: Model, prepared: Prepared) -> Content:
+    stream, before = prepared.stream, old.content
+    assert stream
+    if skipped := stream.logs.frame.rows - stream.rows:
+        stream.logs.notes.append(
+            f"{skipped:,} rows are left out, because the model has counted their time or their file."
+        )
+    if not stream.rows:
+        warn("The model has seen all of this log, or a later time, and stays as it is.")
+        return before
+    content = _content(prepared, old.method, lambda: updated(before, prepared), before.seen)
+    earlier = renumbered(before.clicked, content.inventory.catalog.index.find(before.inventory.ads.keys))
+    content.clicked = {side: lists.before(earlier[side]) for side, lists in content.clicked.items()}
+    totals = {name: before.summary[name] + content.summary[name] for name in ("rows", "requests", "clicks")}
+    others = [
+        table
+        for table in before.summary["tables"]
+        if table["kind"] not in {frame.schema.name for frame in prepared.frames}
+    ]
+    kept = {name: before.summary[name] for name in ("split_by", "log_columns")}
+    content.summary |= (
+        totals
+        | kept
+        | {"updated_from": old.name, "new_rows": stream.rows, "tables": content.summary["tables"] + others}
+    )
+    return content
+
+
+def _content(
+    prepared: Prepared, method: str, learn: Callable[[], tuple[Predictor, dict[str, Any]]], seen: Seen | None
+) -> Content:
+    (predictor, fit), (inventory, clicked) = both(learn, lambda: _indexes(prepared))
     summary = {"method": method, **_data_summary(prepared, predictor), **fit}
     learned = (prepared.reading, prepared.vocabulary, prepared.catalogs, predictor)
-    content = Content(summary, STEMMER_VERSION, *learned, inventory, prepared.retrieval, clicked)
-    return Model(in_order_of_merit(content))
+    seen = prepared.stream.seen(seen) if prepared.stream else None
+    return Content(summary, STEMMER_VERSION, *learned, inventory, prepared.retrieval, clicked, seen)
 
 
 def fit_predictor(
@@ -135,12 +213,13 @@ def _relevance_only(prepared: Prepared, prior_ctr: float) -> Predictor:
 
 
 def _data_summary(prepared: Prepared, predictor: Predictor) -> dict[str, Any]:
-    batch, log = prepared.batch, prepared.log
+    stream = prepared.stream
+    log = stream and stream.logs
     needed = ["query", "page_id", "user_id", "site", "position", *(log.frame.features if log else ())]
     return {
-        "rows": batch.rows,
-        "requests": batch.requests,
-        "clicks": round(batch.clicks.sum()),
+        "rows": stream.rows if stream else 0,
+        "requests": stream.requests if stream else 0,
+        "clicks": round(stream.clicks) if stream else 0,
         "ads": len(prepared.ads),
         "split_by": ("time" if prepared.timed else "hash") if log else None,
         "tables": list(map(describe, prepared.frames)),

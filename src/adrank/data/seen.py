@@ -1,0 +1,14 @@
+"""What a model remembers of its logs, so that none is counted twice."""
+
+import numpy as np
+from msgspec import Struct
+
+
+class Seen(Struct):
+    prints: np.ndarray  # of each file's rows, and of each log's
+    first_time: float | None = None
+    last_time: float | None = None
+
+    @staticmethod
+    def nothing() -> "Seen":
+        return Seen(np.empty(0, np.uint64))

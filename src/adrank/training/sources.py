@@ -1,0 +1,95 @@
+"""What training is given, and what a server's state folder adds to that."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from adrank.data.files import Source
+from adrank.data.keys import KeyIndex, keys_of
+from adrank.data.network import Numbering, read_edges
+from adrank.data.rows import Row
+from adrank.data.schema import Reading, plain_name
+from adrank.data.stream import Stream
+from adrank.features.friends import Friends
+from adrank.features.relevance import DEFAULT_SOURCES, SOURCES
+from adrank.keywords.extractor import Extractor
+from adrank.model.served import live_ads, serving_model
+from adrank.runtime.errors import InputError
+from adrank.runtime.progress import warn
+from adrank.social.network import graph_of
+from adrank.store.history import states_among, with_served
+
+
+@dataclass
+class Sources:
+    log: Source | None = None
+    ads: Source | None = None
+    users: Source | None = None
+    pages: Source | None = None
+    clicks: Source | None = None
+    negative_rate: float = 1.0
+    retrieval: Sequence[str] = tuple(DEFAULT_SOURCES)
+    embeddings: str | None = None
+    taxonomy: Source | None = None
+    extractor: Extractor | str | os.PathLike[str] | None = None
+    graph: Source | None = None
+    undirected: bool = False
+
+    def check(self) -> None:
+        if self.log is None and self.ads is None:
+            raise InputError("There is nothing to train on. Give a click log, a table of ads, or both.")
+        retrieval = set(self.retrieval)
+        if not retrieval or retrieval - set(SOURCES) or {"meaning", "topics"} <= retrieval:
+            raise InputError(
+                f"Retrieval is by {sorted(retrieval)}. Choose from {', '.join(SOURCES)}, "
+                "but not both meaning and topics."
+            )
+        if self.taxonomy is not None and "meaning" not in retrieval:
+            raise InputError("A taxonomy is matched by meaning. Add meaning to --retrieval.")
+
+
+def read_friends(
+    sources: Sources, reading: Reading, stream: Stream | None, headers: list[str]
+) -> Friends | None:
+    if sources.graph is None:
+        return None
+    if not (stream and stream.timed and stream.logs.has("user_id")):
+        raise InputError(
+            "A graph is used for friends' earlier clicks, so it needs a log with user_id and time."
+        )
+    users = Numbering()
+    edges = read_edges(sources.graph, reading, users, headers)
+    ids, graph = graph_of(edges, users, sources.undirected)
+    index = KeyIndex.of(keys_of(ids))
+    if index.find(keys_of(stream.logs.user_ids)).max() < 0:
+        raise InputError("No user of the log is in the graph. Check that both write ids alike.")
+    return Friends.of(index, graph)
+
+
+def from_servers(sources: Sources, reading: Reading, afresh: bool) -> tuple[Sources, Reading, dict[str, Row]]:
+    """A state folder gives a log, pages and, unless others are named, its ads and its model's features."""
+    states = states_among(sources.log)
+    if not states:
+        return sources, reading, {}
+    named = bool(reading.features)
+    if afresh and (model := serving_model(states[0])):
+        known, kinds = model.content.reading, {table["kind"] for table in model.summary["tables"]}
+        own = {name: kind for name, kind in known.kinds.items() if name.startswith("log.") or not sources.ads}
+        reading = replace(reading, features=reading.features or known.features, kinds=own)
+        for kind in kinds.intersection(["users", "pages"]):
+            if getattr(sources, kind) is None:
+                warn(
+                    "The model that serves had a table of %s. Give --%s, or the new one knows less.",
+                    kind,
+                    kind,
+                )
+    log, pages = with_served(sources.log, reading.features)
+    if len(log) == 1 and not named:
+        reading = replace(
+            reading, features=[name for name in reading.features if log[0][plain_name(name)].count()]
+        )
+    ads = live_ads(states[0]) if sources.ads is None else sources.ads
+    return dataclasses.replace(sources, log=log, ads=ads), reading, pages
