@@ -16,7 +16,6 @@ from adrank.runtime.errors import InputError, Unavailable
 from adrank.runtime.progress import logger
 
 app = typer.Typer(
-    add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

@@ -1,0 +1,61 @@
+"""Saves a small state folder in the current formats, with its totals, for tests/serving/test_stored_state.py.
+
+Run it once for each new version of the ledger or the log. Earlier samples are never replaced. Its secrets are
+made here and guard nothing.
+"""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import polars as pl
+from starlette.testclient import TestClient
+
+import adrank
+from adrank.serve.keeper import Keeper
+from adrank.serve.operations import credit_click
+from adrank.serve.routes import application
+from adrank.serve.settings import Settings
+from adrank.serve.worker import Worker
+from adrank.store import database, event_log
+from adrank.store.spending import spending
+from adrank.store.state import State
+
+NOW = 1_773_489_600.0
+TARGET = (
+    Path(__file__).parents[1]
+    / "tests"
+    / "states"
+    / f"ledger-{database.FORMAT_VERSION}-log-{event_log.FORMAT_VERSION}"
+)
+
+
+def main(folder):
+    ads = pl.DataFrame(
+        {"ad_id": ["a", "b"], "title": "Red shoes", "bid": [1.0, 0.6], "total_budget": [5.0, None]}
+    )
+    adrank.train(ads=ads, retrieval=["words"]).save(folder / "model")
+    state = State.prepare(folder / "state", None, "Asia/Tokyo")
+    Keeper(state, folder / "model").start(NOW)
+    worker = Worker(Settings(str(state.folder), explore=0, clock=lambda: NOW))
+    with TestClient(application(worker), headers={"Authorization": "Bearer key"}) as http:
+        http.put("/v1/ads/c", json={"title": "Red shoes", "bid": 0.3, "frequency_cap": 1})
+        requests = [{"query": "red shoes", "user_id": "u1", "site": "news"}, {"page": {"text": "Red shoes"}}]
+        tokens = [
+            ad["token"] for request in requests for ad in http.post("/v1/rank", json=request).json()["ads"]
+        ]
+        events = [{"type": "impression", "token": token} for token in tokens[:3]]
+        events += [{"type": "click", "token": token} for token in tokens[:2] + tokens[3:4]]
+        events += [{"type": "conversion", "token": tokens[0], "value": 12.5, "order_id": "o1"}]
+        http.post("/v1/events", json={"events": events})
+    credit_click(state, tokens[1], "test")
+    state.back_up(TARGET)
+    answers = {"now": NOW, "tokens": tokens, "spend": spending(state.database, ["day", "campaign"])}
+    (TARGET / "answers.json").write_text(json.dumps(answers, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    os.environ["ADRANK_API_KEY"] = "key"
+    with tempfile.TemporaryDirectory() as name:
+        main(Path(name))
