@@ -12,26 +12,16 @@ from pathlib import Path
 import atheris
 from xxhash import xxh3_64_intdigest
 
-# Modules with kernels are left out: numba cannot compile instrumented code.
-with atheris.instrument_imports(
-    include=[
-        "adrank.data.container",
-        "adrank.data.durations",
-        "adrank.serve.tokens",
-        "adrank.retrieval.keywords",
-        "adrank.text.words",
-        "adrank.keywords.tokens",
-    ]
-):
-    from adrank.data import container
-    from adrank.data.durations import seconds_of
-    from adrank.keywords.extractor import shipped_extractor
-    from adrank.model.content import Content
-    from adrank.retrieval import keywords
-    from adrank.runtime.errors import InputError
-    from adrank.serve.tokens import Sealer
-    from adrank.store.state import Key, Secrets
-    from adrank.text.pages import page_text
+from adrank.data import container
+from adrank.data.durations import seconds_of
+from adrank.keywords.extractor import shipped_extractor
+from adrank.model.content import Content
+from adrank.retrieval import keywords
+from adrank.runtime.errors import InputError
+from adrank.serve.tokens import Sealer
+from adrank.store.state import Key, Secrets
+from adrank.text.pages import page_text
+from adrank.text.words import spellings
 
 SAMPLE = (
     Path(__file__).parents[1] / "tests" / "models" / f"format-{container.MODEL.version}.adrank"
@@ -71,6 +61,17 @@ def run(data):
         TARGET(data)
 
 
+# Single functions, because numba cannot compile instrumented code.
+for function in (
+    container.unpack,
+    seconds_of,
+    Sealer.open,
+    keywords.parse,
+    keywords.query_keys,
+    spellings,
+    page_text,
+):
+    atheris.instrument_func(function)
 TARGET = {one.__name__: one for one in (model, token, keyword, duration, page)}[sys.argv.pop(1)]
 atheris.Setup(sys.argv, run)
 atheris.Fuzz()

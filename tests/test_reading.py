@@ -190,3 +190,14 @@ def test_a_formula_stays_text_in_csv_and_reads_back(tmp_path):
     write_table(pl.DataFrame({"ad_id": ["=1+1"], "click": [1]}), tmp_path / "out.csv")
     assert "\n'=1+1" in (tmp_path / "out.csv").read_text()
     assert Logs(Spool(tmp_path / "out.csv", Reading())).ads.ids.tolist() == ["=1+1"]
+
+
+@pytest.mark.parametrize("cell", ["NaN", "n/a", "null"])
+def test_a_click_that_is_no_number_is_not_a_skip(tmp_path, cell):
+    with pytest.raises(adrank.InputError, match="row 3, column 'click'"):
+        Spool(saved(tmp_path, f"ad_id,click\na,1\nb,{cell}\n"), Reading())
+
+
+def test_a_spreadsheet_error_does_not_turn_numbers_into_categories(tmp_path):
+    with pytest.raises(adrank.InputError, match="row 3, column 'age'"):
+        Spool(saved(tmp_path, "ad_id,click,age\na,1,31\nb,0,#DIV/0!\n"), Reading(features=["age"]))

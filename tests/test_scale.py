@@ -185,3 +185,10 @@ def test_a_cluster_gives_the_threads_model_even_if_a_worker_dies(split, tables, 
     assert remote.summary["rounds"] > 5 and remote.summary["bytes_sent"] > 0
     losses = [one.evaluate(split[1])["log_loss"] for one in (remote, adrank.train(logs, **options))]
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+def test_an_update_takes_the_rest_of_a_day_that_it_has_begun(planted):
+    log = planted(2_000)[0].with_columns(pl.col("time") // 86_400 * 86_400)
+    old = adrank.train(log.head(7_600), method="baseline")
+    new = adrank.train(log, start=old)
+    assert new.summary["new_rows"] == 400 and adrank.train(log, start=new) is new

@@ -79,7 +79,7 @@ def test_neither_depth_nor_density_overflows():
         ("g.txt", "# Directed graph\n# FromNodeId\tToNodeId\n007\t8\n8\t9\n"),
         ("g.txt.gz", "007 8\n\n 8   9 \n"),
         ("g.edges", "% a comment\n007 8 1217567877\n8 9 1217573801"),
-        ("g.csv", "007,8\r\n8,9\r\n"),
+        ("g.csv", "007,8,\r\n8,9,\r\n"),
         ("g.txt", "source target\n007 8\n8 9\n"),
         ("g.csv", "Friends, 2026\n\nTo;From\n8;007\n9;8\n"),
     ],

@@ -1,6 +1,7 @@
 import asyncio
 import shutil
 import signal
+import socket
 import threading
 import time
 from collections import Counter
@@ -136,3 +137,11 @@ def test_the_console_behind_a_proxys_header(launch):
         expect(page.locator("#results")).to_contain_text("<img src=x")
         expect(page.locator("#results")).to_contain_text("The next ad")
         assert page.title() == "adrank" and "2" in page.inner_text("#traffic")
+
+
+def test_a_folder_with_other_models_or_a_busy_port_is_refused(cli, shoes, tmp_path):
+    (tmp_path / "models").mkdir()
+    shutil.copy(shoes, tmp_path / "models")
+    assert "new folder" in cli("serve", shoes, "--state", ".", code=2)
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as other:
+        assert "--port" in cli("serve", shoes, "--port", other.getsockname()[1], "--workers", 2, code=2)

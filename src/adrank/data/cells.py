@@ -152,7 +152,8 @@ class Cells:
             )
         if values.str.contains(r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?$").all():
             return "time"
-        digits = _digits(values).drop_nulls()
+        # A spreadsheet's error cells say nothing of the column's kind.
+        digits = _digits(values.filter(~values.str.contains(r"^#[A-Z/0]+[!?]$"))).drop_nulls()
         numeric = digits.str.contains(f"{_WRITTEN['.']}|{_WRITTEN[',']}|^[+-]?inf") & digits.str.contains(
             r"\d|inf"
         )

@@ -10,6 +10,7 @@ bytes 0-7    what kind of model it is
 import math
 import mmap
 import os
+import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -121,6 +122,8 @@ def unpack(
 
     def array(_: type, reference: dict[str, Any]) -> np.ndarray:
         shape, at = reference["shape"], stop + -stop % ALIGNMENT + reference["at"]
+        if not re.fullmatch(r"[<|][biuf][1248]", reference["dtype"]):
+            raise damaged
         return np.frombuffer(mapped, reference["dtype"], math.prod(shape), at).reshape(shape)
 
     try:

@@ -101,6 +101,10 @@ def understand(
     for number, cells in enumerate(columns):
         used = [name for name in cells if name in kinds]
         typed = thread_map(lambda name: _parse(name, cells[name], kinds[name]).alias(name), used)  # noqa: B023
+        for column in (column for column in typed if column.name in needed):
+            cells[column.name].refuse(
+                column.is_null(), f"stands where {column.name} is needed", "Correct it."
+            )
         rows = next(iter(cells.values())).table.frame[ROW]
         values.append(pl.DataFrame([rows, *typed]).with_columns(pl.lit(number, pl.UInt32).alias(FILE)))
         exact = {column.name: column for column in typed if kinds[column.name] in ("id", "count", "click")}

@@ -146,6 +146,7 @@ def _edge_list(path: Path, reading: Reading) -> Iterator[RawTable]:
     first_row, names, separator = 1, list[str](), " "
     for text, encoding in text_blocks(path, reading.encoding, 16 * PIECE_ROWS):
         text = _COMMENT.sub("", text) if "#" in text or "%" in text else text
+        text = re.sub(r"(?m)[ \t,;|]+$", "", text) if any(f"{mark}\n" in text for mark in " \t,;|") else text
         if not names:
             line = next(line for line in text.split("\n", 10_000) if line.strip())
             separator, cells = next((mark for mark in ",;|\t" if mark in line.strip()), " "), _cells(line)

@@ -8,6 +8,7 @@ class Seen(Struct):
     prints: np.ndarray  # of each file's rows, and of each log's
     first_time: float | None = None
     last_time: float | None = None
+    last_keys: np.ndarray | None = None  # of the requests at that time, which may be a whole day
 
     @staticmethod
     def nothing() -> "Seen":

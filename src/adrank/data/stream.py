@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from adrank.data.batch import Batch
 from adrank.data.entities import to_table
 from adrank.data.frames import FILE
-from adrank.data.keys import KEY, mix
+from adrank.data.keys import KEY, KeyIndex, mix
 from adrank.data.log import Log, Logs, is_timed
 from adrank.data.ragged import INDEX, lengths_of
 from adrank.data.schema import AD_KINDS
@@ -46,11 +46,12 @@ class Stream:
         self.logs, self.maps = logs, dict[str, np.ndarray]()
         self.rows = self.requests = 0
         self.clicks = self.impressions = 0.0
+        self._last_keys = [np.empty(0, KEY)]
         self._latest: list[pl.DataFrame] = []
         self._spill, self._shards = Spill(), list[tuple[int, Callable[[], Batch]]]()
         samples, starts, moment = [], [], (np.nan, 0)
         for stored in self._dealt_by_time(most_rows or SAMPLE_ROWS, wanted):
-            batch, _, weights = _merged([get() for get in stored])
+            batch, keys, weights = _merged([get() for get in stored])
             chosen = np.flatnonzero(weights)
             sample = batch if (weights == 1).all() else batch.take(chosen)
             samples.append(
@@ -65,6 +66,8 @@ class Stream:
             starts.append((self.requests + chosen, np.where(sample.time == moment[0], moment[1], firsts)))
             if batch.requests and batch.time[-1] != moment[0]:
                 moment = (batch.time[-1], self.requests + int(batch.time.searchsorted(batch.time[-1])))
+                self._last_keys.clear()
+            self._last_keys.append(keys[batch.time == moment[0]])
             self._shards.append((self.requests, self._spill.put(batch, logs.spool.is_long)))
             self.rows, self.requests = self.rows + batch.rows, self.requests + batch.requests
             self.clicks += float(batch.clicks.sum())
@@ -161,7 +164,11 @@ class Stream:
             if one is not None and one == one
         ]
         prints = np.unique(np.concatenate([before.prints, self.prints, self.prints.sum(keepdims=True)]))
-        return Seen(prints, min(times, default=None), max(times, default=None))
+        earlier = (
+            [before.last_keys] if before.last_time == self.last_time and before.last_keys is not None else []
+        )
+        last_keys = np.concatenate(self._last_keys + earlier)
+        return Seen(prints, min(times, default=None), max(times, default=None), last_keys)
 
     def renumber(self, side: str, rows: np.ndarray) -> None:
         """From now on a side's numbers are rows of another table."""
@@ -193,7 +200,11 @@ class Stream:
 def _unseen(logs: Logs, seen: Seen) -> Callable[[Log], np.ndarray]:
     """With times, what comes after all that was seen. Without, what is in a file that was not."""
     if logs.has("time") and seen.last_time is not None:
-        return lambda log: log.batch.time > seen.last_time
+        last, keys = (
+            seen.last_time,
+            KeyIndex.of(np.empty(0, KEY) if seen.last_keys is None else seen.last_keys),
+        )
+        return lambda log: (log.batch.time > last) | ((log.batch.time == last) & (keys.find(log.keys) < 0))
     prints = np.zeros(len(logs.frame.files), KEY)
     for log in logs.shards():
         np.add.at(prints, *_row_prints(log))

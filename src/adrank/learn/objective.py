@@ -8,6 +8,7 @@ from adrank.learn.design import Design, Shard
 from adrank.learn.losses import Curvature, Loss, new_curvature
 from adrank.learn.passes import forward, gather, scatter, sweep
 from adrank.learn.preconditioner import Preconditioner
+from adrank.runtime.mapped import releasing
 from adrank.runtime.threads import thread_map
 
 MAX_LANES = 16
@@ -42,7 +43,9 @@ def shard_scores(shard: Shard, weights: np.ndarray, by_item: np.ndarray) -> np.n
 
 def design_scores(design: Design, weights: np.ndarray) -> np.ndarray:
     by_item = item_scores(design, weights)
-    return np.concatenate(thread_map(lambda shard: shard_scores(shard, weights, by_item), design.shards))
+    return np.concatenate(
+        thread_map(releasing(lambda shard: shard_scores(shard, weights, by_item)), design.shards)
+    )
 
 
 # The loss, and the gradient or the Hessian's product: by column, and by item.
@@ -59,7 +62,7 @@ def lane_sums(
 ) -> Sums:
     out, by_item = np.zeros(len(vector)), np.zeros(len(scores))
     losses = [
-        sweep(loss, shard, state, hessian, vector, scores, out, by_item)
+        releasing(sweep)(loss, shard, state, hessian, vector, scores, out, by_item)
         for shard, state in zip(shards, states, strict=True)
     ]
     return sum(losses), out, by_item

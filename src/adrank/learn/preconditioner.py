@@ -12,6 +12,7 @@ from adrank.data.ragged import run_sums
 from adrank.learn.design import Design, Shard
 from adrank.learn.losses import Curvature, Loss, bend
 from adrank.learn.passes import scatter_squares
+from adrank.runtime.mapped import release_mapped
 from adrank.runtime.threads import thread_map
 
 HEAVY_ITEMS = 400
@@ -38,6 +39,7 @@ class Preconditioner:
             by_item += np.bincount(shard.item, state.diagonal, items.rows)
             if loss.points:
                 scatter_squares(shard.by_request, run_sums(shard.offsets, state.points), diagonal)
+            release_mapped()
         heavy = np.argsort(-by_item, kind="stable")[:HEAVY_ITEMS]
         offsets, columns, values = items.take(heavy)
         self.heavy = sparse.csr_array((values, columns, offsets), (len(heavy), width), dtype=float)

@@ -48,11 +48,16 @@ def parse_request(fields: Any, kind: type[AnyRequest] = Request) -> AnyRequest: 
     try:
         plain = msgspec.to_builtins(fields, enc_hook=_plain)
         given = (
-            {name: value for name, value in plain.items() if value is not None}
+            {
+                name: value
+                for name, value in plain.items()
+                if value is not None or name not in kind.__struct_fields__
+            }
             if type(plain) is dict
             else plain
         )
-        return msgspec.convert(given, kind)
+        # Files and data frames write 3 as 3.0 or "3". Over HTTP the types are the schema's.
+        return msgspec.convert(given, kind, strict=kind is not Request)
     except (msgspec.ValidationError, TypeError, RecursionError) as error:
         raise InputError(
             f"The request is not valid: {error}. Its fields are {', '.join(kind.__struct_fields__)}."

@@ -62,7 +62,10 @@ def search_vectors(
         # Ineligible ads that came near are made up for by looking further.
         if turn >= LEAST_CLUSTERS_SCANNED and scanned >= SCANNED and (not refused or size >= count):
             break
-        nearest, refused = order.argmin(), 0
+        # Not argmin, for which numba imports SciPy when it loads this kernel.
+        nearest = refused = 0
+        for cluster in range(len(order)):
+            nearest = cluster if order[cluster] < order[nearest] else nearest
         start, stop, order[nearest] = index.offsets[nearest], index.offsets[nearest + 1], 2**62
         for at in range(start, stop):
             ad = signed(index.members[at])

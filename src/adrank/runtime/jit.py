@@ -1,11 +1,14 @@
 """The one way to declare a compiled kernel."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from adrank.runtime.progress import say
 
@@ -14,7 +17,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
-    "cache": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz"},
 }
@@ -25,13 +27,29 @@ _LEAF_OPTIONS: dict[str, Any] = _OPTIONS | {"_nrt": False, "forceinline": True}
 signed = cast(Callable[[Any], int], np.int64)
 
 
+class _Cache(FunctionCache):
+    """numba readies its whole compiler before it loads a cached kernel, which is half of a short command."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
+def _compiled(function: Function, options: dict[str, Any]) -> Function:
+    dispatcher = numba.njit(**options)(function)
+    # With nowhere to write, kernels are compiled in every run.
+    with suppress(RuntimeError):
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
 def kernel(function: Function) -> Function:
-    return cast(Function, numba.njit(**_OPTIONS)(function))
+    return _compiled(function, _OPTIONS)
 
 
 def leaf(function: Function) -> Function:
     """A small kernel that allocates nothing, and so counts no references, which would outweigh its work."""
-    return cast(Function, numba.njit(**_LEAF_OPTIONS)(function))
+    return _compiled(function, _LEAF_OPTIONS)
 
 
 class _CompileNotice(event.Listener):

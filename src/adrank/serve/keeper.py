@@ -19,6 +19,7 @@ from adrank.store.state import Models, State
 # Past this many edits the whole inventory is indexed again.
 MOST_EDITS = 2_000
 SUM_SECONDS, PRUNE_SECONDS, UNUSED_SECONDS = 2, 60, 60
+_OUR_NAMES = f"*-{'[0-9a-f]' * 16}.adrank"
 
 
 class Keeper:
@@ -123,7 +124,7 @@ class Keeper:
         models, used = self.state.read("models.json", Models), published(self.state).files.values()
         kept = {self.state.folder / name for name in used}
         kept |= {self.state.model_file(name) for name in [*models.history, models.challenger or ""]}
-        for path in {*self.state.indexes.glob("*.adrank"), *self.state.models.glob("*.adrank")} - kept:
+        for path in {*self.state.indexes.glob("*.adrank"), *self.state.models.glob(_OUR_NAMES)} - kept:
             if path.parent == self.state.indexes or path.stat().st_mtime < time.time() - UNUSED_SECONDS:
                 path.unlink()
 

@@ -93,19 +93,25 @@ def _listeners(host: str, port: int, count: int) -> list[socket.socket]:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         # Bound alone first, or a second server would silently share the port.
-        alone = socket.create_server(address, family=family, backlog=CONNECTIONS)
+        alone = _bound(family, address, socket.SO_REUSEADDR)
         if count == 1 or sys.platform != "linux":
             return [alone] * count
         with alone:
             address = alone.getsockname()
-        return [
-            socket.create_server(address, family=family, backlog=CONNECTIONS, reuse_port=True)
-            for _ in range(count)
-        ]
+        return [_bound(family, address, socket.SO_REUSEADDR, socket.SO_REUSEPORT) for _ in range(count)]
     except (OSError, OverflowError) as error:
         raise InputError(
             f"{host}:{port} cannot be listened on ({error}). Choose another --host or --port."
         ) from error
+
+
+def _bound(family: int, address: Any, *options: int) -> socket.socket:
+    """Its worker listens on it once it is warm. Until then, connections are refused and not kept waiting."""
+    bound = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    for option in options:
+        bound.setsockopt(socket.SOL_SOCKET, option, 1)
+    bound.bind(address)
+    return bound
 
 
 class _Hand:

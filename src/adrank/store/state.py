@@ -27,6 +27,7 @@ from adrank.runtime.files import locked, replacing
 from adrank.store.database import Database, is_postgres
 
 FORMAT_VERSION = 1
+_FOLDERS = ("log", "models", "indexes")
 Stored = TypeVar("Stored")
 
 
@@ -70,7 +71,7 @@ class State:
             raise InputError(
                 f"{folder}: it has format version {self.marker.format}, too new. Upgrade adrank."
             )
-        self.log, self.models, self.indexes = (self.folder / name for name in ("log", "models", "indexes"))
+        self.log, self.models, self.indexes = (self.folder / name for name in _FOLDERS)
 
     @staticmethod
     def prepare(folder: str | os.PathLike[str], ledger: str | None, zone: str | None) -> "State":
@@ -78,10 +79,14 @@ class State:
         folder, calendar = Path(folder), Calendar(zone or "UTC")
         if ledger and not is_postgres(ledger):
             raise InputError("The ledger's address must start with postgresql://. Leave it out for SQLite.")
+        if not is_state(folder) and any(any(folder.glob(f"{name}/*")) for name in _FOLDERS):
+            raise InputError(
+                f"{folder}: it has other files in {', '.join(_FOLDERS)}. Give a new folder as --state."
+            )
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
             with locked(folder / ".lock"):
-                for name in ("log", "models", "indexes"):
+                for name in _FOLDERS:
                     (folder / name).mkdir(0o700, exist_ok=True)
                 if not is_state(folder):
                     _start(folder, ledger, calendar)

@@ -1,5 +1,6 @@
 """A log's features as shards for the solver, over only the columns and the ads that occur."""
 
+import mmap
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -15,6 +16,7 @@ from adrank.features.features import Features
 from adrank.features.placement import Placement
 from adrank.learn.design import SHARD_ROWS, Design, Shard
 from adrank.runtime.cluster import current, fetched
+from adrank.runtime.mapped import MappedArrays, release_mapped, releasing
 from adrank.runtime.threads import ahead, thread_map
 from adrank.training.folds import History
 
@@ -30,6 +32,12 @@ class Piece(NamedTuple):
         cluster = current.get()
         remote = cluster and self.remote and cluster.task(change, self.remote, *arguments)
         return self._replace(shard=change(self.shard, *arguments), remote=remote)
+
+    def on_disk(self, disk: MappedArrays, placement: Placement) -> "Piece":
+        shard, dense = self.shard, disk.copy(np.vstack([self.shard.dense[: placement.width], self.dense]))
+        by_row, by_request = (Sparse(*map(disk.copy, part)) for part in (shard.by_row, shard.by_request))
+        shard = shard._replace(dense=dense[: len(shard.dense)], by_row=by_row, by_request=by_request)
+        return self._replace(dense=dense[placement.width :], shard=shard)
 
     def where(self, wanted: np.ndarray) -> "Piece":
         """The requests for which `wanted` holds."""
@@ -66,18 +74,19 @@ class Examples:
         return replace(self, pieces=[piece for piece in self.pieces if piece.fold in folds])
 
     def where(self, wanted: Callable[[Batch], np.ndarray]) -> "Examples":
-        pieces = thread_map(lambda piece: piece.where(wanted(piece.batch)), self.pieces)
+        pieces = thread_map(releasing(lambda piece: piece.where(wanted(piece.batch))), self.pieces)
         return replace(self, pieces=[piece for piece in pieces if piece.batch.rows])
 
 
 def make_examples(history: History, placement: Placement, folds: int, counted: int) -> Examples:
     pieces: list[Piece] = []
-    cluster, scene = current.get(), history.scene
+    cluster, scene, disk = current.get(), history.scene, MappedArrays()
     held = cluster and cluster.held(scene)
     for period in ahead(history.periods(folds, counted)):
         # Two shards at least, for two threads.
         cuts = period.batch.shard_cuts(min(SHARD_ROWS, max(period.batch.rows // 2 + 1, SHARD_ROWS // 8)))
         parts = [period._replace(batch=period.batch.slice(*span)) for span in pairwise(cuts)]
+        start = len(pieces)
         if cluster:
             counts = cluster.held(period.features)
             made = [
@@ -90,6 +99,8 @@ def make_examples(history: History, placement: Placement, folds: int, counted: i
                 lambda part: _piece(scene, placement, part.features, part.fold, part.batch, part.hidden),
                 parts,
             )
+        if history.stream.logs.spool.is_long:
+            pieces[start:] = [piece.on_disk(disk, placement) for piece in pieces[start:]]
     features, ads = history.features, history.scene.ad
     shown = np.zeros(2 * len(ads.keys), bool)
     for piece in pieces:
@@ -111,14 +122,15 @@ def make_examples(history: History, placement: Placement, folds: int, counted: i
         *(part for piece in pieces for part in (piece.shard.by_row, piece.shard.by_request)),
     ):
         occurs[matrix.columns] = True
-    column_of = np.cumsum(occurs) - 1 + placement.width + features.linear_count
+        release_mapped()
+    column_of = (np.cumsum(occurs) - 1 + placement.width + features.linear_count).astype(np.int32)
 
     for at, piece in enumerate(pieces):
-        # One at a time and in place, so that the features are not in memory twice.
         pieces[at] = piece.changed(_compacted, column_of, item_of)
+        release_mapped()
     return Examples(
         pieces,
-        items.renumbered(column_of),
+        items._replace(columns=column_of[items.columns].astype(INDEX)),
         np.flatnonzero(occurs),
         features,
         placement,
@@ -127,8 +139,13 @@ def make_examples(history: History, placement: Placement, folds: int, counted: i
 
 
 def _compacted(shard: Shard, column_of: np.ndarray, item_of: np.ndarray) -> Shard:
-    by_row, by_request = shard.by_row.renumbered(column_of), shard.by_request.renumbered(column_of)
-    return shard._replace(by_row=by_row, by_request=by_request, item=item_of[shard.item])
+    """In place where the shard is on disk. A task that is run again must find its input as it was."""
+    parts = []
+    for part in (shard.by_row, shard.by_request):
+        columns = part.columns if isinstance(part.columns.base, mmap.mmap) else np.empty_like(part.columns)
+        columns[:] = column_of[part.columns]
+        parts.append(part._replace(columns=columns))
+    return shard._replace(by_row=parts[0], by_request=parts[1], item=item_of[shard.item])
 
 
 def _piece(

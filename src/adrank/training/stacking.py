@@ -5,6 +5,7 @@ import numpy as np
 from adrank.learn.boosting import TreeRows, grow
 from adrank.learn.forest import Trees
 from adrank.metrics.clicks import log_losses, sigmoid
+from adrank.runtime.mapped import release_mapped
 from adrank.runtime.progress import say
 from adrank.training.examples import Examples
 from adrank.training.linear import Linear, fit_linear
@@ -26,9 +27,11 @@ def tree_rows(examples: Examples, linear: Linear, thinned: bool = True) -> TreeR
     kept = np.random.default_rng(batch.rows).random(batch.rows) < rates
     ends = np.cumsum([piece.batch.rows for piece in examples.pieces])
     masks = np.split(kept, ends[:-1])
-    columns = np.hstack(
-        [piece.dense.compress(mask, axis=1) for piece, mask in zip(examples.pieces, masks, strict=True)]
-    )
+    columns, start = np.empty((len(examples.pieces[0].dense), kept.sum()), np.float32), 0
+    for piece, mask in zip(examples.pieces, masks, strict=True):
+        columns[:, start : start + mask.sum()] = piece.dense.compress(mask, axis=1)
+        start += mask.sum()
+        release_mapped()
     columns[-1] = scores[kept]
     return TreeRows(columns, batch.label[kept], (batch.weight / rates)[kept], logits[kept])
 
