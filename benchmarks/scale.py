@@ -167,5 +167,6 @@ if __name__ == "__main__":
     parser.add_argument("--folder", type=Path, help="where to keep the simulated logs")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        for part in args.parts:
+        # The parts that train in this process come last, or its memory would count as its children's.
+        for part in sorted(args.parts, key=list(parts).index):
             parts[part](args.folder or Path(name))
