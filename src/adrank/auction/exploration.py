@@ -23,6 +23,7 @@ def explore(
 
     `draws` has a uniform number for each auction.
     """
+    # Not the whole of `bidders`: with and without bids it is two types, and each would be compiled.
     return _explore(bidders.offsets, bidders.advertiser, outcome, floors, weights, share, draws)
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -81,9 +80,6 @@ def train(
         clicks,
         negative_rate,
         [retrieval] if isinstance(retrieval, str) else retrieval,
-    )
-    sources = replace(
-        sources,
         embeddings=embeddings,
         taxonomy=taxonomy,
         extractor=extractor,
