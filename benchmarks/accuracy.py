@@ -12,9 +12,9 @@ from peers import PEERS
 from scipy.stats import spearmanr
 
 import adrank
-from adrank.auction.second_price import Bidders, run_auctions
-from adrank.data.keys import keys_of
-from adrank.data.ragged import offsets_of
+from adrank.core.keys import keys_of
+from adrank.core.ragged import offsets_of
+from adrank.decision.auction import Bidders, run_auctions
 from adrank.metrics.clicks import log_losses, sigmoid
 from adrank.simulate.market import SITE_FALLS
 from adrank.simulate.wording import SITES

@@ -17,12 +17,12 @@ import polars as pl
 import yake
 
 import adrank
-from adrank.data.decoding import read_page
+from adrank.decision.request import Page
 from adrank.features.encoding import category_columns
+from adrank.io.decoding import read_page
 from adrank.keywords import tokens
 from adrank.keywords.comparison import MEASURES, measures
 from adrank.keywords.extractor import shipped_extractor
-from adrank.model.request import Page
 from adrank.text.pages import page_text
 from adrank.text.words import stem
 

@@ -17,17 +17,17 @@ import uvicorn
 from matplotlib.figure import Figure
 
 import adrank
-from adrank.auction.second_price import Bidders, run_auctions
-from adrank.data.calendar import DAY
-from adrank.data.keys import keys_of
-from adrank.serve.keeper import Keeper
-from adrank.serve.routes import application
-from adrank.serve.settings import Settings
-from adrank.serve.worker import Worker
+from adrank.core.calendar import DAY
+from adrank.core.keys import keys_of
+from adrank.decision.auction import Bidders, run_auctions
+from adrank.io.state import State
+from adrank.server.routes import application
+from adrank.server.settings import Settings
+from adrank.server.supervisor import Supervisor
+from adrank.server.worker import Worker
 from adrank.simulate.market import DAYS, START, Market
 from adrank.simulate.traffic import draw_requests
 from adrank.simulate.wording import PRODUCTS, PRODUCTS_A_CATEGORY, SITES
-from adrank.store.state import State
 
 REQUESTS_A_DAY, SLOTS, AT_ONCE = 3_000, 3, 10
 rng = np.random.default_rng(11)
@@ -42,8 +42,8 @@ def server(folder, table, **options):
     """The whole server but for its clock, which is the simulation's."""
     folder.mkdir()
     adrank.train(ads=table, pages=pages).save(folder / "model")
-    keeper = Keeper(State.prepare(folder / "state", None, None), folder / "model")
-    keeper.start(now)
+    supervisor = Supervisor(State.prepare(folder / "state", None, None), folder / "model")
+    supervisor.start(now)
     worker = Worker(Settings(str(folder / "state"), clock=lambda: now, **options))
     running = uvicorn.Server(uvicorn.Config(application(worker), log_level="error"))
     listener = socket.create_server(("127.0.0.1", 0))
@@ -52,7 +52,7 @@ def server(folder, table, **options):
     address, key = f"http://127.0.0.1:{listener.getsockname()[1]}", {"Authorization": "Bearer key"}
     try:
         with httpx.Client(base_url=address, headers=key, trust_env=False, timeout=200) as http:
-            yield http, keeper
+            yield http, supervisor
     finally:
         running.should_exit = True
         thread.join()
@@ -107,7 +107,7 @@ def play(http, day):
 def main(folder, picture):
     figure = Figure((9.5, 3.3), layout="constrained")
     (month, hours), shares = figure.subplots(1, 2), []
-    with server(folder / "month", ads) as (http, keeper):
+    with server(folder / "month", ads) as (http, supervisor):
         for day in range(DAYS):
             _, expected, _, best = np.sum(list(play(http, day)), axis=0)
             shares.append(100 * expected / best)
@@ -119,7 +119,7 @@ def main(folder, picture):
             adrank.train(folder / "month" / "state", users=users, pages=pages).save(
                 folder / "month" / "model"
             )
-            keeper.step(now), keeper.step(now)
+            supervisor.step(now), supervisor.step(now)
             time.sleep(1)
     month.axhline(100, color="grey", linewidth=0.8)
     month.plot(range(1, DAYS + 1), shares, "o-")

@@ -14,9 +14,9 @@ import Stemmer
 import tantivy
 
 import adrank
-from adrank.data.keys import key_of
-from adrank.model.request import parse_request
-from adrank.retrieval.lexical import WEIGHT_SCALE, search_words
+from adrank.core.keys import key_of
+from adrank.decision.request import parse_request
+from adrank.index.lexical import WEIGHT_SCALE, search_words
 
 RELEVANT_FROM, TIMED_QUERIES = 2.5, 2_000
 STEMMER = Stemmer.Stemmer("english")
@@ -120,10 +120,10 @@ def speed(ads, judgments, folder):
     size = (folder / "model").stat().st_size / 2**20
     print(f"\n{len(ads):,} ads: built in {built:.1f} s, {peak:.1f} GB; {size:.0f} MB, load {loading:.0f} ms")
 
-    inventory, asked = model.content.inventory, []
+    inventory, asked = model.artifact.inventory, []
     for query in queries:
         encoded = model._decider.encode([model._decider.check(parse_request({"query": query}))])
-        terms = encoded.scene.query.texts.terms
+        terms = encoded.encoded_tables.query.texts.terms
         asked.append(
             (inventory.by_words, terms.tfidf.columns, terms.impacts, inventory.rules, encoded.asks[0], 100)
         )

@@ -25,10 +25,10 @@ import polars as pl
 from retrieval import click_log
 
 import adrank
-from adrank.serve.tokens import Sealer
-from adrank.store.ledger import Ticket
-from adrank.store.spending import OWN, TOTALS, spending
-from adrank.store.state import Secrets, State
+from adrank.billing.ledger import Ticket
+from adrank.billing.spending import OWN, TOTALS, spending
+from adrank.io.state import Secrets, State
+from adrank.server.tokens import TokenCodec
 
 HERE, KEY, SECONDS, CLICKS = Path(__file__).parent, {"Authorization": "Bearer key"}, 10, 400_000
 
@@ -127,8 +127,8 @@ def decisions(folder):
 
 
 def click_paths(folder, state, tag):
-    sealer, ads = (
-        Sealer(State(folder / state).read("secrets.json", Secrets)),
+    codec, ads = (
+        TokenCodec(State(folder / state).read("secrets.json", Secrets)),
         pl.read_parquet(folder / "ads.parquet"),
     )
     rows, now = ads.select("ad_id", "campaign_id").sample(CLICKS, with_replacement=True).rows(), time.time()
@@ -138,7 +138,7 @@ def click_paths(folder, state, tag):
         )
         for number, (ad, campaign) in enumerate(rows)
     )
-    (folder / f"clicks-{tag}").write_text("\n".join(f"/v1/click/{sealer.seal(ticket)}" for ticket in tickets))
+    (folder / f"clicks-{tag}").write_text("\n".join(f"/v1/click/{codec.seal(ticket)}" for ticket in tickets))
     return folder / f"clicks-{tag}"
 
 
@@ -210,9 +210,9 @@ def kills(folder, count=100):
             os.killpg(process.pid, signal.SIGKILL)
             [thread.join() for thread in threads]
     state = State(folder / "killed")
-    run, sealer = state.database.run, Sealer(state.read("secrets.json", Secrets))
+    run, codec = state.database.run, TokenCodec(state.read("secrets.json", Secrets))
     entries = {tuple(row[:2]): row[2] for row in run("SELECT decision, position, charged FROM entries")}
-    tickets = {token: sealer.open(token)[0] for token in acknowledged}
+    tickets = {token: codec.open(token)[0] for token in acknowledged}
     assert all(entries[one.decision, one.position] == acknowledged[token] for token, one in tickets.items())
     assert max(accepted.values()) == 1
     sums = [

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adrank.data.schema import Reading
+from adrank.io.schema import ReadOptions
 from adrank.keywords.documents import read_documents
 from adrank.keywords.fitting import fit_extractor
 from adrank.keywords.tags import SHIPPED
@@ -18,7 +18,7 @@ NEWS_WEIGHT = 2.0
 
 
 def read(folder, name):
-    return list(read_documents(Path(folder) / f"{name}.jsonl.gz", Reading()))
+    return list(read_documents(Path(folder) / f"{name}.jsonl.gz", ReadOptions()))
 
 
 def recipe(news, abstracts):

@@ -12,21 +12,21 @@ from pathlib import Path
 import atheris
 from xxhash import xxh3_64_intdigest
 
-from adrank.data import container
-from adrank.data.durations import seconds_of
+from adrank.core.errors import InputError
+from adrank.index import keywords
+from adrank.io import container
+from adrank.io.durations import seconds_of
+from adrank.io.state import Key, Secrets
 from adrank.keywords.extractor import shipped_extractor
-from adrank.model.content import Content
-from adrank.retrieval import keywords
-from adrank.runtime.errors import InputError
-from adrank.serve.tokens import Sealer
-from adrank.store.state import Key, Secrets
+from adrank.models.artifact import ModelArtifact
+from adrank.server.tokens import TokenCodec
 from adrank.text.pages import page_text
 from adrank.text.words import spellings
 
 SAMPLE = (
     Path(__file__).parents[1] / "tests" / "models" / f"format-{container.MODEL.version}.adrank"
 ).read_bytes()
-SEALER = Sealer(Secrets(b"salt", [Key(bytes(range(64)))]))
+SEALER = TokenCodec(Secrets(b"salt", [Key(bytes(range(64)))]))
 
 
 def model(data):
@@ -34,7 +34,7 @@ def model(data):
     changed, at = bytearray(SAMPLE), 20 + int.from_bytes(data[:2]) % 30_000
     changed[at : at + len(data[2:])] = data[2:]
     changed[12:20] = struct.pack("<Q", xxh3_64_intdigest(changed[20:]))
-    container.unpack(changed, Content, container.MODEL, "fuzzed")
+    container.unpack(changed, ModelArtifact, container.MODEL, "fuzzed")
 
 
 def token(data):
@@ -65,7 +65,7 @@ def run(data):
 for function in (
     container.unpack,
     seconds_of,
-    Sealer.open,
+    TokenCodec.open,
     keywords.parse,
     keywords.query_keys,
     spellings,

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models
 
 import adrank
-from adrank.data.container import MODEL
+from adrank.io.container import MODEL
 from adrank.simulate.traffic import simulate
 
 STEM = Path(__file__).parents[1] / "tests" / "models" / f"format-{MODEL.version}"

@@ -13,14 +13,15 @@ import polars as pl
 from starlette.testclient import TestClient
 
 import adrank
-from adrank.serve.keeper import Keeper
-from adrank.serve.operations import credit_click
-from adrank.serve.routes import application
-from adrank.serve.settings import Settings
-from adrank.serve.worker import Worker
-from adrank.store import database, event_log
-from adrank.store.spending import spending
-from adrank.store.state import State
+from adrank.billing.spending import spending
+from adrank.events import log as event_log
+from adrank.io.database import connection as database
+from adrank.io.state import State
+from adrank.server.operations import credit_click
+from adrank.server.routes import application
+from adrank.server.settings import Settings
+from adrank.server.supervisor import Supervisor
+from adrank.server.worker import Worker
 
 NOW = 1_773_489_600.0
 TARGET = (
@@ -37,7 +38,7 @@ def main(folder):
     )
     adrank.train(ads=ads, retrieval=["words"]).save(folder / "model")
     state = State.prepare(folder / "state", None, "Asia/Tokyo")
-    Keeper(state, folder / "model").start(NOW)
+    Supervisor(state, folder / "model").start(NOW)
     worker = Worker(Settings(str(state.folder), explore=0, clock=lambda: NOW))
     with TestClient(application(worker), headers={"Authorization": "Bearer key"}) as http:
         http.put("/v1/ads/c", json={"title": "Red shoes", "bid": 0.3, "frequency_cap": 1})

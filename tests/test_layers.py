@@ -8,31 +8,33 @@ import adrank
 # A package imports only from lines below its own.
 LAYERS = [
     "cli",
-    "serve",
-    "reports simulate",
+    "api server",
+    "evaluation simulate",
     "training",
-    "model",
+    "decision",
+    "models",
     "features",
-    "retrieval social",
-    "keywords",
-    "learn auction metrics text",
-    "store",
-    "data",
-    "runtime",
+    "index keywords social",
+    "billing events",
+    "catalog",
+    "learn text metrics",
+    "io",
+    "core",
 ]
 DEPTH = {package: depth for depth, line in enumerate(LAYERS) for package in line.split()}
 
 
 def test_packages_import_downward_only():
     upward = []
-    for path in Path(adrank.__file__).parent.glob("*/*.py"):
-        own = path.parent.name
+    root = Path(adrank.__file__).parent
+    for path in root.glob("*/**/*.py"):
+        home = path.relative_to(root).parts[0]
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             names += [node.module] if isinstance(node, ast.ImportFrom) else []
             for name in names:
                 top, package, *_ = [*name.split("."), "cli"]
-                if top == "adrank" and package != own and DEPTH[package] <= DEPTH[own]:
+                if top == "adrank" and package != home and DEPTH[package] <= DEPTH[home]:
                     upward.append((path.name, name))
     assert not upward
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import adrank
 from adrank.cli import options as o
 from adrank.cli.output import print_json, print_line, print_table
-from adrank.reports.tables import keyword_systems_table
+from adrank.evaluation.reports.tables import keyword_systems_table
 
 Labelled = Annotated[list[Path], Argument(metavar="DOCS", help="A table with text or html, and keywords.")]
 

@@ -9,15 +9,15 @@ import adrank
 from adrank.cli import options as o
 from adrank.cli.output import print_json, print_line
 from adrank.cli.views import show_file, show_tables, show_training
-from adrank.reports.tables import (
+from adrank.core.errors import InputError
+from adrank.core.progress import say
+from adrank.evaluation.reports.tables import (
     calibration_table,
     comparison_notes,
     comparison_tables,
     evaluation_tables,
     judgments_table,
 )
-from adrank.runtime.errors import InputError
-from adrank.runtime.progress import say
 
 
 def inspect(
@@ -30,11 +30,11 @@ def inspect(
     json: o.Json = False,
 ) -> None:
     """Say how a file is understood."""
-    from adrank.data.inspection import inspect_each
-    from adrank.data.schema import reading_of
-    from adrank.store.history import with_served
+    from adrank.events.history import with_served
+    from adrank.io.inspection import inspect_each
+    from adrank.io.schema import read_options_from
 
-    reading = reading_of(**o.reading(column, ignore, encoding), features=feature or [])
+    reading = read_options_from(**o.reading(column, ignore, encoding), features=feature or [])
     sources = [with_served(path, reading.features).log for path in files]
     for summary in inspect_each(sources, reading, clicks):
         (print_json if json else show_file)(summary)
@@ -157,7 +157,7 @@ def evaluate(
         else adrank.evaluate(logs, **given)
     )
     if report:
-        from adrank.reports.page import write_evaluation
+        from adrank.evaluation.reports.page import write_evaluation
 
         write_evaluation(result, report)
     if json:
@@ -209,7 +209,7 @@ def compare(
         **o.reading(column, ignore, encoding),
     )
     if report:
-        from adrank.reports.page import write_comparison
+        from adrank.evaluation.reports.page import write_comparison
 
         write_comparison(result, report)
     if json:

@@ -12,8 +12,8 @@ import typer
 from adrank import __version__
 from adrank.cli import keywords, learning, market, ranking, serving, social, what_if
 from adrank.cli.output import Progress, inert
-from adrank.runtime.errors import InputError, Unavailable
-from adrank.runtime.progress import logger
+from adrank.core.errors import InputError, Unavailable
+from adrank.core.progress import logger
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -9,9 +9,9 @@ import adrank
 from adrank.cli import options as o
 from adrank.cli.output import print_json, print_line
 from adrank.cli.views import show_decision, show_tables
-from adrank.reports.tables import metrics_table
-from adrank.runtime.errors import InputError
-from adrank.runtime.progress import say
+from adrank.core.errors import InputError
+from adrank.core.progress import say
+from adrank.evaluation.reports.tables import metrics_table
 
 DEMO_REQUESTS, DEMO_ADS, DEMO_QUERY = 30_000, 2_000, "trail shoes"
 DEMO_MODEL = "demo.adrank"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from adrank.runtime.errors import InputError
+from adrank.core.errors import InputError
 
 # Text, because a Path would lose the second slash of s3://.
 Logs = Annotated[list[str], Argument(metavar="LOG...", help="Click logs: files or folders.")]
@@ -49,7 +49,7 @@ def reading(column: list[str] | None, ignore: list[str] | None, encoding: str | 
 
 def check_output(output: Path | None, *inputs: Sequence[str | Path] | Path | None) -> None:
     """Fails before a long job, and never lets a result replace an input."""
-    from adrank.runtime.files import check_writable
+    from adrank.io.atomic import check_writable
 
     if output is not None:
         check_writable(output)
@@ -63,7 +63,7 @@ def check_output(output: Path | None, *inputs: Sequence[str | Path] | Path | Non
 
 
 def check_table_output(output: Path | None, *inputs: Sequence[str | Path] | Path | None) -> None:
-    from adrank.data.writing import output_format
+    from adrank.io.writing import output_format
 
     check_output(output, *inputs)
     if output:

@@ -9,7 +9,7 @@ import adrank
 from adrank.cli import options as o
 from adrank.cli.output import print_json
 from adrank.cli.views import show_decision
-from adrank.runtime.errors import InputError
+from adrank.core.errors import InputError
 
 
 def rank(
@@ -35,8 +35,8 @@ def rank(
     json: o.Json = False,
 ) -> None:
     """Find, score and price ads for a query, a page or a user."""
-    from adrank.data.decoding import read_page
-    from adrank.model.request_files import read_requests
+    from adrank.io.decoding import read_page
+    from adrank.io.request_files import read_requests
 
     if requests and (query is not None or page):
         raise InputError("--requests holds whole requests. Give it without --query and --page.")

@@ -8,15 +8,15 @@ from typer import Argument, Option
 
 from adrank.cli import options as o
 from adrank.cli.output import print_json, print_line, print_table
-from adrank.reports.serving import experiment_table, spend_table
-from adrank.runtime.errors import InputError
+from adrank.core.errors import InputError
+from adrank.evaluation.reports.serving import experiment_table, spend_table
 
-DEFAULT_STATE, MOST_DEFAULT_WORKERS = Path("adrank-state"), 4
+DEFAULT_STATE, MAX_DEFAULT_WORKERS = Path("adrank-state"), 4
 StateFolder = Annotated[Path, Option("--state", metavar="DIR", help="The server's state folder.")]
 
 
 def _opened(folder: Path) -> Any:
-    from adrank.store.state import State
+    from adrank.io.state import State
 
     return State(folder)
 
@@ -48,11 +48,11 @@ def serve(
     """Serve ads over HTTP, bill their clicks, and log what the next model learns from."""
     import ipaddress
 
-    from adrank.data.container import MODEL
-    from adrank.runtime.threads import worker_count
-    from adrank.serve.process import serve as run
-    from adrank.serve.settings import Settings
-    from adrank.store.state import State, is_state
+    from adrank.core.threads import worker_count
+    from adrank.io.container import MODEL
+    from adrank.io.state import State, is_state
+    from adrank.server.process import serve as run
+    from adrank.server.settings import Settings
 
     try:
         proxies = tuple(str(ipaddress.ip_network(one, strict=False)) for one in trusted_proxy or ())
@@ -63,7 +63,7 @@ def serve(
     if not is_state(state):
         MODEL.check(model)
     State.prepare(state, ledger, time_zone)
-    run(model, settings, host, port, workers or min(worker_count(), MOST_DEFAULT_WORKERS), bool(public_url))
+    run(model, settings, host, port, workers or min(worker_count(), MAX_DEFAULT_WORKERS), bool(public_url))
 
 
 def spend(
@@ -79,12 +79,12 @@ def spend(
     json: o.Json = False,
 ) -> None:
     """Show what was charged, and what it brought."""
-    from adrank.store.spending import columns_of, spending
+    from adrank.billing.spending import columns_of, spending
 
     opened, groups = _opened(state), list(dict.fromkeys(",".join(by or ["campaign"]).lower().split(",")))
     rows, zone = spending(opened.database, groups, first, last), opened.calendar.zone.key
     if output or csv:
-        from adrank.data.writing import write_records
+        from adrank.io.writing import write_records
 
         write_records(rows, columns_of(groups), output)
     if json and not csv:
@@ -100,7 +100,7 @@ def credit(
     json: o.Json = False,
 ) -> None:
     """Give a click's charge back, by a reversing entry."""
-    from adrank.serve.operations import credit_click
+    from adrank.server.operations import credit_click
 
     amount = credit_click(_opened(state), click, reason)
     print_json({"credited": amount}) if json else print_line(f"Credited {amount:.6f}")
@@ -117,8 +117,8 @@ def swap(
     json: o.Json = False,
 ) -> None:
     """Change the model that serves, or split the traffic between two."""
-    from adrank.serve import swapping
-    from adrank.serve.keeper import wait_until_live
+    from adrank.server import swapping
+    from adrank.server.supervisor import wait_until_live
 
     if bool(model) == rollback:
         raise InputError("Give a model, or else --rollback.")
@@ -138,12 +138,12 @@ def sync(
     json: o.Json = False,
 ) -> None:
     """Replace all of a server's ads at once."""
-    from adrank.data.schema import reading_of
-    from adrank.serve.keeper import wait_until_live
-    from adrank.serve.operations import sync_ads
+    from adrank.io.schema import read_options_from
+    from adrank.server.operations import sync_ads
+    from adrank.server.supervisor import wait_until_live
 
     opened = _opened(state)
-    count = sync_ads(opened, files, reading_of(**o.reading(column, ignore, encoding)))
+    count = sync_ads(opened, files, read_options_from(**o.reading(column, ignore, encoding)))
     _report({"ads": count}, f"{count:,} ads", wait_until_live(opened), json)
 
 
@@ -156,8 +156,8 @@ def _report(result: dict[str, Any], what: str, live: bool, json: bool) -> None:
 
 def export(output: o.Output, state: StateFolder = DEFAULT_STATE) -> None:
     """Write a server's ads as a table."""
-    from adrank.data.writing import write_table
-    from adrank.model.served import live_ads
+    from adrank.io.writing import write_table
+    from adrank.models.deployed import live_ads
 
     write_table(live_ads(_opened(state)), output)
 
@@ -167,7 +167,7 @@ def experiment(
     json: o.Json = False,
 ) -> None:
     """Compare the two models that split the traffic."""
-    from adrank.serve.experiment import compare_arms
+    from adrank.evaluation.experiment import compare_arms
 
     result = compare_arms(list(map(_opened, state or [DEFAULT_STATE])))
     print_json(result) if json else print_table(*experiment_table(result))
@@ -202,7 +202,7 @@ def erase(
     json: o.Json = False,
 ) -> None:
     """Remove a user's requests from the log."""
-    from adrank.store import event_log
+    from adrank.events import log as event_log
 
     opened = _opened(state)
     time.sleep(0.5)  # The workers write what they still hold.

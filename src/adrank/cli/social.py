@@ -9,7 +9,7 @@ import adrank
 from adrank.cli import options as o
 from adrank.cli.output import print_json, print_line, print_table
 from adrank.cli.views import show_tables
-from adrank.reports.social import reach_tables, seed_notes, seed_tables
+from adrank.evaluation.reports.social import reach_tables, seed_notes, seed_tables
 
 Graph = Annotated[list[Path], Option(help="Edges from a source to a target whom it can influence.")]
 _ACTIONS = Option(help="user_id, action_id and time; or a click log.")
@@ -21,7 +21,7 @@ SHOWN_USERS = 20
 
 
 def _write(rows: Any, output: Path, json: bool) -> None:
-    from adrank.data.writing import write_table
+    from adrank.io.writing import write_table
 
     write_table(rows, output)
     if json:
@@ -117,7 +117,7 @@ def seeds(
     json: o.Json = False,
 ) -> None:
     """Choose whom to target, so that an ad spreads furthest."""
-    from adrank.data.entities import user_ids
+    from adrank.io.entities import user_ids
 
     o.check_output(report, graph, actions, costs)
     barred = [user for one in exclude or [] for user in (user_ids(one) if Path(one).is_file() else [one])]
@@ -127,7 +127,7 @@ def seeds(
         k, action=action, costs=costs, budget=budget, exclude=barred, epsilon=epsilon, seed=seed
     )
     if report:
-        from adrank.reports.page import write_seeds
+        from adrank.evaluation.reports.page import write_seeds
 
         write_seeds(result, report)
     print_json(result) if json else show_tables(seed_tables(result), seed_notes(result))

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from adrank.cli.output import print_line, print_table
-from adrank.reports.tables import TextTable, metrics_table, number
+from adrank.evaluation.reports.tables import TextTable, metrics_table, number
 
 if TYPE_CHECKING:
-    from adrank.model.request import Decision
+    from adrank.decision.request import Decision
 
 SHOWN_LOSERS = 10
 
@@ -73,7 +73,7 @@ def show_training(summary: dict[str, Any]) -> None:
         print_line("lr sees clicked requests only, so its level is not a probability.")
 
 
-def show_decision(decision: "Decision", title: str) -> None:
+def show_decision(decision: Decision, title: str) -> None:
     def money(amount: float | None) -> str:
         return number(amount, ".6f")
 

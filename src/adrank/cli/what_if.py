@@ -9,8 +9,8 @@ import adrank
 from adrank.cli import options as o
 from adrank.cli.output import print_json
 from adrank.cli.views import show_tables
-from adrank.reports.tables import what_if_table
-from adrank.runtime.errors import InputError
+from adrank.core.errors import InputError
+from adrank.evaluation.reports.tables import what_if_table
 
 
 def what_if(

@@ -5,20 +5,20 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from adrank.data.batch import Batch
-from adrank.data.keys import KeyIndex, mix
-from adrank.data.ragged import Sparse, run_sums
-from adrank.features.encoding import Scene
+from adrank.core.batch import Batch
+from adrank.core.keys import KeyIndex, mix
+from adrank.core.ragged import Sparse, run_sums
+from adrank.features.encoding import EncodedTables
 from adrank.features.exposure import padded
-from adrank.features.group import Group, Past
-from adrank.retrieval.graph import Edges, most_similar, unit_edges
+from adrank.features.group import CountedBatch, FeatureGroup
+from adrank.index.click_graph import ClickEdges, most_similar, unit_edges
 
 SIM_Q, SIM_A = "click rate of similar queries", "click rate of similar ads"
 # In expected clicks, and in similarity: a faint neighbour moves the estimate little.
 PRIOR, SIMILARITY_PRIOR = 4.0, 0.3
 
 
-class ClickGraph(Group):
+class ClickGraph(FeatureGroup):
     queries: KeyIndex
     ads: KeyIndex
     pairs: KeyIndex  # those with a click
@@ -31,7 +31,7 @@ class ClickGraph(Group):
     by_ad: np.ndarray  # NaN without a neighbour
 
     @staticmethod
-    def of() -> "ClickGraph":
+    def empty() -> ClickGraph:
         none, counts = KeyIndex.empty(), np.zeros((0, 2))
         state = (
             np.zeros((0, 2), np.int32),
@@ -45,22 +45,22 @@ class ClickGraph(Group):
             none, none, none, *state, title="click graph", columns={SIM_Q: "rate", SIM_A: "rate"}
         )
 
-    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
-        out[:] = batch.spread(self.by_query[self.queries.find(scene.query.keys[batch.query])]).T
-        own = self.by_ad[self.ads.find(scene.ad.keys[batch.ad])]
+    def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> None:
+        out[:] = batch.spread(self.by_query[self.queries.find(tables.query.keys[batch.query])]).T
+        own = self.by_ad[self.ads.find(tables.ad.keys[batch.ad])]
         np.copyto(out[1], own, where=own == own)
 
-    def counted(self, past: Past) -> Self:
-        keys = past.batch.spread(past.scene.query.keys[past.batch.query])
+    def counted(self, past: CountedBatch) -> Self:
+        keys = past.batch.spread(past.tables.query.keys[past.batch.query])
         rows = np.flatnonzero(keys)
-        query_keys, ad_keys = keys[rows], past.scene.ad.keys[past.batch.ad[rows]]
+        query_keys, ad_keys = keys[rows], past.tables.ad.keys[past.batch.ad[rows]]
         (queries, query), (ads, ad) = self.queries.extended(query_keys), self.ads.extended(ad_keys)
         clicks, expected = past.clicks[rows], past.expected[rows]
         hits = clicks > 0
         pairs, pair = self.pairs.extended(mix(query_keys[hits], ad_keys[hits]))
         ends = padded(self.ends, len(pairs))
         ends[pair, 0], ends[pair, 1] = query[hits], ad[hits]
-        edges = Edges(
+        edges = ClickEdges(
             ends[:, 0],
             ends[:, 1],
             padded(self.pair_clicks, len(pairs)) + np.bincount(pair, clicks[hits], len(pairs)),

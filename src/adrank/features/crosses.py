@@ -2,33 +2,33 @@
 
 import numpy as np
 
-from adrank.data.batch import Batch
-from adrank.data.ragged import Sparse
-from adrank.features.encoding import Scene, Vocabulary
-from adrank.features.group import Block, Group
-from adrank.runtime.jit import kernel, signed
+from adrank.core.batch import Batch
+from adrank.core.kernels import kernel, signed
+from adrank.core.ragged import Sparse
+from adrank.features.encoding import EncodedTables, Vocabulary
+from adrank.features.group import Block, FeatureGroup
 
 
-class CommonCategories(Group):
+class CommonCategories(FeatureGroup):
     side: str
 
     @staticmethod
-    def of(side: str) -> "CommonCategories":
+    def for_side(side: str) -> CommonCategories:
         names = [f"{side} and ad: {measure}" for measure in ("a category in common", "category cosine")]
         return CommonCategories(side, title=f"{side} and ad", columns=dict.fromkeys(names, "number"))
 
-    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
+    def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> None:
         rows = batch.spread(getattr(batch, self.side))
-        _in_common(rows, getattr(scene, self.side).categories, batch.ad, scene.ad.categories, out)
+        _in_common(rows, getattr(tables, self.side).categories, batch.ad, tables.ad.categories, out)
 
 
-class Crosses(Group):
+class Crosses(FeatureGroup):
     side: str
     ad_tags: int
 
-    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block:
+    def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> Block:
         rows = batch.context if self.side == "context" else batch.spread(getattr(batch, self.side))
-        return Block(_crossed(rows, getattr(scene, self.side).tags, batch.ad, scene.ad.tags, self.ad_tags))
+        return Block(_crossed(rows, getattr(tables, self.side).tags, batch.ad, tables.ad.tags, self.ad_tags))
 
     def describe(self, column: int, vocabulary: Vocabulary) -> str:
         own, ads = divmod(column, self.ad_tags)

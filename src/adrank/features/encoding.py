@@ -5,28 +5,28 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.keys import KEY, KeyIndex, keys_of, mix, slot_of
-from adrank.data.ragged import INDEX, Sparse, owners_of
-from adrank.data.schema import ADS, HIERARCHY, PAGES
-from adrank.data.table import Table
-from adrank.features.categories import Family, categorised
+from adrank.core.kernels import kernel
+from adrank.core.keys import KEY, KeyIndex, keys_of, mix, slot_of
+from adrank.core.ragged import INDEX, Sparse, owners_of
+from adrank.core.table import Table
+from adrank.features.categories import CategorySet, categorised
 from adrank.features.documents import KeywordFinder, ad_document, page_document
 from adrank.features.fields import ID, Field, LabelField, NumberField, labels_of
-from adrank.runtime.jit import kernel
+from adrank.io.schema import ADS, HIERARCHY, PAGES
 from adrank.text.language import Language, Texts
 from adrank.text.pages import page_texts
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
 
-BLANK = Table.of([""])
+BLANK = Table.from_ids([""])
 # Two empty rows: one for no id, and one for every id that a table lacks.
-NOBODY = Table.of(["", "\0"])
+NOBODY = Table.from_ids(["", "\0"])
 LINEAGE = [*HIERARCHY, "categories"]
 # Crosses take a row's first few values of fields that have few values.
 TAGS_A_ROW, TAGS_A_FIELD, TAGS_A_SIDE = 6, 64, 512
 
 
-class Encoded(Struct):
+class EncodedTable(Struct):
     keys: np.ndarray
     columns: Sparse
     tags: Sparse
@@ -35,8 +35,8 @@ class Encoded(Struct):
     texts: Texts
     lineage: np.ndarray  # uint64 (rows, LINEAGE), of ads
 
-    def head(self, rows: int) -> "Encoded":
-        return Encoded(
+    def head(self, rows: int) -> EncodedTable:
+        return EncodedTable(
             self.keys[:rows],
             self.columns.head(rows),
             self.tags.head(rows),
@@ -46,8 +46,8 @@ class Encoded(Struct):
             self.lineage[:rows],
         )
 
-    def stacked(self, lower: "Encoded") -> "Encoded":
-        return Encoded(
+    def stacked(self, lower: EncodedTable) -> EncodedTable:
+        return EncodedTable(
             np.append(self.keys, lower.keys),
             self.columns.stacked(lower.columns),
             self.tags.stacked(lower.tags),
@@ -58,22 +58,22 @@ class Encoded(Struct):
         )
 
 
-class Scene(NamedTuple):
+class EncodedTables(NamedTuple):
     """The sides of a batch, named as the batch's columns that point into them."""
 
-    ad: Encoded
-    query: Encoded
-    page: Encoded
-    user: Encoded
-    site: Encoded
-    context: Encoded
+    ad: EncodedTable
+    query: EncodedTable
+    page: EncodedTable
+    user: EncodedTable
+    site: EncodedTable
+    context: EncodedTable
 
 
-class Catalog(Struct):
+class EntityTable(Struct):
     """Encoded rows by id, followed by NOBODY's."""
 
     index: KeyIndex
-    encoded: Encoded
+    encoded: EncodedTable
 
     def rows_of(self, keys: np.ndarray) -> np.ndarray:
         return _rows_of(self.index.keys, self.index.slots, keys)
@@ -90,7 +90,7 @@ def _rows_of(known: np.ndarray, slots: np.ndarray, keys: np.ndarray) -> np.ndarr
 
 def query_table(queries: list[str]) -> Table:
     """Letter case and spacing do not make another query."""
-    return Table.of([" ".join(query.casefold().split()) for query in queries])
+    return Table.from_ids([" ".join(query.casefold().split()) for query in queries])
 
 
 def category_columns(names: list[str]) -> np.ndarray:
@@ -105,7 +105,7 @@ class Encoder(Struct):
     tag_of: np.ndarray  # for each column its tag, or -1
 
     @staticmethod
-    def fit(side: str, table: Table, shown: np.ndarray) -> "Encoder":
+    def fit(side: str, table: Table, shown: np.ndarray) -> Encoder:
         """`shown` counts the log's uses of each row. A value that one ad or user has says nothing new."""
         reserved = {"ad": ADS.kinds, "page": PAGES.kinds}.get(side, {}).keys() - set(LINEAGE)
         names = [name for name in table.labels if name not in reserved and not name.startswith("target_")]
@@ -143,7 +143,7 @@ class Encoder(Struct):
     def describe_tag(self, tag: int) -> str:
         return self.describe(int(np.argmax(self.tag_of == tag)))
 
-    def encode(self, table: Table, texts: Texts) -> Encoded:
+    def encode(self, table: Table, texts: Texts) -> EncodedTable:
         rows = len(table)
         columns = tags = categories = Sparse.empty(rows)
         raw, parts, first = np.empty((rows, len(self.fields)), np.float32), [], 0
@@ -159,7 +159,7 @@ class Encoder(Struct):
             hashes = hashes[np.lexsort((hashes, owners_of(labels.offsets)))]
             categories = Sparse(labels.offsets, hashes, np.ones(len(hashes), np.float32))
         lineage = _lineage(table) if self.side == "ad" else np.empty((rows, 0), KEY)
-        return Encoded(table.keys, columns, tags, raw, categories, texts, lineage)
+        return EncodedTable(table.keys, columns, tags, raw, categories, texts, lineage)
 
 
 def _lineage(ads: Table) -> np.ndarray:
@@ -179,15 +179,15 @@ class Vocabulary(Struct):
     language: Language
     encoders: dict[str, Encoder]
     keywords: KeywordFinder | None = None
-    families: list[Family] = []  # of categories
+    families: list[CategorySet] = []  # of categories
 
-    def encode(self, side: str, table: Table, document: Document | None = None) -> Encoded:
+    def encode(self, side: str, table: Table, document: Document | None = None) -> EncodedTable:
         texts = self.read(side, table, document)
         return self.encoders[side].encode(self.categorised(table, texts), texts)
 
     def read(self, side: str, table: Table, document: Document | None = None) -> Texts:
         if document is None and side == "query":
-            document = Document.of([self.language.corrected(table.ids.tolist())], [1.0], Tokeniser())
+            document = Document.from_fields([self.language.corrected(table.ids.tolist())], [1.0], Tokeniser())
         elif document is None and side == "ad":
             document = ad_document(table, Tokeniser())
         elif document is None and side == "page":

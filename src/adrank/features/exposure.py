@@ -3,9 +3,9 @@
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.batch import Batch
-from adrank.data.keys import KEY, KeyIndex, mix
-from adrank.runtime.jit import kernel
+from adrank.core.batch import Batch
+from adrank.core.kernels import kernel
+from adrank.core.keys import KEY, KeyIndex, mix
 
 PLACES = 64
 # Prior strengths, in clicks.
@@ -36,13 +36,13 @@ class Exposure(Struct):
     curve: np.ndarray
 
     @staticmethod
-    def empty(sites: int) -> "Exposure":
+    def empty(sites: int) -> Exposure:
         none = KeyIndex.empty()
         return Exposure(
             none, none, np.zeros((0, 2), np.int32), np.zeros((0, 2)), np.zeros((sites, 2)), np.ones(PLACES)
         )
 
-    def counted(self, batch: Batch, ad_keys: np.ndarray) -> tuple["Exposure", np.ndarray]:
+    def counted(self, batch: Batch, ad_keys: np.ndarray) -> tuple[Exposure, np.ndarray]:
         """Also returns the clicks expected of each row."""
         place, site, clicks = places_of(batch.position), batch.spread(batch.site), batch.clicks
         keys, sites = ad_keys[batch.ad], len(self.site_counts)

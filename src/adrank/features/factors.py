@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.data.ragged import Sparse, owners_of
-from adrank.runtime.jit import kernel
+from adrank.core.kernels import kernel
+from adrank.core.ragged import Sparse, owners_of
 
 # Scores are summed in bands of factors, so that the model decides how far to trust the weaker ones.
 BANDS = (1, 3, 8, 24)
@@ -23,7 +23,7 @@ class Factors(NamedTuple):
     values: np.ndarray  # float32 (the ads' sparse columns, RANK)
 
     @staticmethod
-    def empty() -> "Factors":
+    def empty() -> Factors:
         return Factors(*np.zeros((2, 0, RANK), np.float32))
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.keys import KeyIndex, keys_of
-from adrank.data.ragged import INDEX, Sparse, lengths_of, owners_of
-from adrank.data.table import Labels, Strings, Table
+from adrank.core.keys import KeyIndex, keys_of
+from adrank.core.ragged import INDEX, Sparse, lengths_of, owners_of
+from adrank.core.table import Labels, Strings, Table
 
 ID = "id"
 BINS = 8
@@ -31,7 +31,7 @@ class LabelField(Struct, tag="labels"):
     is_list: bool
 
     @staticmethod
-    def fit(table: Table, name: str, shown: np.ndarray, least_rows: int) -> "LabelField":
+    def fit(table: Table, name: str, shown: np.ndarray, least_rows: int) -> LabelField:
         labels, keys = labels_of(table, name)
         index, numbers = KeyIndex.empty().extended(keys)
         weights, codes = shown[owners_of(labels.offsets)], numbers[labels.codes] + 1
@@ -41,7 +41,9 @@ class LabelField(Struct, tag="labels"):
         spelt = np.zeros(len(index) + 1, int)
         spelt[numbers] = np.arange(len(numbers))
         is_list = bool(lengths_of(labels.offsets).max(initial=0) > 1)
-        return LabelField(name, KeyIndex.of(index.keys[order]), labels.names.take(spelt[order]), is_list)
+        return LabelField(
+            name, KeyIndex.from_keys(index.keys[order]), labels.names.take(spelt[order]), is_list
+        )
 
     @property
     def width(self) -> int:
@@ -67,7 +69,7 @@ class NumberField(Struct, tag="number"):
     quantiles: np.ndarray
 
     @staticmethod
-    def fit(table: Table, name: str, shown: np.ndarray) -> "NumberField":
+    def fit(table: Table, name: str, shown: np.ndarray) -> NumberField:
         values = table.numbers[name][shown > 0]
         values = values[~np.isnan(values)]
         quantiles = np.quantile(

@@ -5,20 +5,20 @@ from typing import Self
 import numpy as np
 from msgspec.structs import replace
 
-from adrank.data.batch import Batch
-from adrank.data.keys import KEY, KeyIndex, slot_of
-from adrank.data.ragged import INDEX, group_by, run_sums
-from adrank.features.encoding import Scene
-from adrank.features.group import Group, Kind, Past
-from adrank.runtime.jit import kernel, signed
+from adrank.core.batch import Batch
+from adrank.core.kernels import kernel, signed
+from adrank.core.keys import KEY, KeyIndex, slot_of
+from adrank.core.ragged import INDEX, group_by, run_sums
+from adrank.features.encoding import EncodedTables
+from adrank.features.group import CountedBatch, FeatureGroup, FeatureKind
 from adrank.social.cascades import Cascades, Events
 from adrank.social.graph import Graph
 
 # A request looks at this many friends, and at the latest clicks of each.
-MOST_FRIENDS, KEPT_CLICKS = 500, 64
+MAX_FRIENDS, KEPT_CLICKS = 500, 64
 # In clicks.
 PRIOR = 4.0
-_COLUMNS: dict[str, Kind] = {
+_COLUMNS: dict[str, FeatureKind] = {
     "a friend clicked the ad": "rate",
     "friends' clicks on the ad": "rate",
     "a friend clicked the advertiser": "rate",
@@ -28,7 +28,7 @@ _COLUMNS: dict[str, Kind] = {
 }
 
 
-class Friends(Group):
+class Friends(FeatureGroup):
     users: KeyIndex
     sources: Graph  # for each user, those who can influence it
     click_offsets: np.ndarray  # by user, oldest first
@@ -39,37 +39,37 @@ class Friends(Group):
     of_ads: np.ndarray  # how much further than usual a click on it reaches
 
     @staticmethod
-    def of(users: KeyIndex, graph: Graph) -> "Friends":
+    def from_graph(users: KeyIndex, graph: Graph) -> Friends:
         clicks = (np.zeros(len(users) + 1, INDEX), np.empty((0, 2), KEY), np.empty(0))
         learned = (np.zeros((len(users) + 1, 2), np.float32), KeyIndex.empty(), np.ones(1))
         sources = graph._replace(weights=graph.weights[:0]).reversed()
         return Friends(users, sources, *clicks, *learned, title="friends", columns=_COLUMNS)
 
-    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
-        user = self.users.find(scene.user.keys[batch.user])
-        keys = np.concatenate([scene.ad.keys[batch.ad], scene.ad.lineage[batch.ad, 0]]).reshape(2, -1)
+    def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> None:
+        user = self.users.find(tables.user.keys[batch.user])
+        keys = np.concatenate([tables.ad.keys[batch.ad], tables.ad.lineage[batch.ad, 0]]).reshape(2, -1)
         _count(batch.offsets, user, keys, self.sources, self.click_offsets, self.clicks, out)
         out[-1] = batch.spread(self.of_users[user, 0])
 
-    def knows_clicks(self, batch: Batch, scene: Scene) -> np.ndarray:
+    def knows_clicks(self, batch: Batch, tables: EncodedTables) -> np.ndarray:
         """For each request, whether a friend of its user has clicked one of its ads or advertisers."""
-        self.fill(batch, scene, out := np.zeros((len(self.columns), batch.rows), np.float32))
+        self.fill(batch, tables, out := np.zeros((len(self.columns), batch.rows), np.float32))
         return run_sums(batch.offsets, out[0] + out[2]) > 0
 
-    def reach(self, batch: Batch, scene: Scene) -> np.ndarray:
-        of_users = self.of_users[self.users.find(scene.user.keys[batch.user]), 1]
-        return batch.spread(of_users) * self.of_ads[self.ads.find(scene.ad.keys[batch.ad])]
+    def reach(self, batch: Batch, tables: EncodedTables) -> np.ndarray:
+        of_users = self.of_users[self.users.find(tables.user.keys[batch.user]), 1]
+        return batch.spread(of_users) * self.of_ads[self.ads.find(tables.ad.keys[batch.ad])]
 
-    def counted(self, past: Past) -> Self:
-        batch, scene = past.batch, past.scene
-        user = batch.spread(self.users.find(scene.user.keys[batch.user]))
+    def counted(self, past: CountedBatch) -> Self:
+        batch, tables = past.batch, past.tables
+        user = batch.spread(self.users.find(tables.user.keys[batch.user]))
         rows = np.flatnonzero((past.clicks > 0) & (user >= 0))
         owners = np.append(
             np.repeat(np.arange(len(self.users)), np.diff(self.click_offsets)), user[rows]
         ).astype(INDEX)
         offsets, order = group_by(owners, len(self.users))
         order = order[offsets[owners[order] + 1] - np.arange(len(order)) <= KEPT_CLICKS]
-        new = np.column_stack([scene.ad.keys[batch.ad[rows]], scene.ad.lineage[batch.ad[rows], 0]])
+        new = np.column_stack([tables.ad.keys[batch.ad[rows]], tables.ad.lineage[batch.ad[rows], 0]])
         owners, clicks, times = (
             owners[order],
             np.vstack([self.clicks, new])[order],
@@ -77,7 +77,9 @@ class Friends(Group):
         )
         ads, ad = KeyIndex.empty().extended(np.ascontiguousarray(clicks[:, 0]))
         graph = self.sources.reversed()
-        cascades = Cascades.of(graph, Events.of(owners, ad.astype(INDEX), times, len(ads)), np.inf)
+        cascades = Cascades.from_events(
+            graph, Events.from_actions(owners, ad.astype(INDEX), times, len(ads)), np.inf
+        )
         events, reach, has_friends = (
             cascades.events,
             cascades.reach(credited=True),
@@ -118,7 +120,7 @@ def _count(
         while size < 4 * (stop - start):
             size *= 2
         friends = sources.targets[sources.offsets[user[request]] : sources.offsets[user[request] + 1]][
-            :MOST_FRIENDS
+            :MAX_FRIENDS
         ]
         for side in range(2):
             # The first row that has a key collects its count.

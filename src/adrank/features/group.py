@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.batch import Batch
-from adrank.data.ragged import Sparse
-from adrank.features.encoding import Scene, Vocabulary
+from adrank.core.batch import Batch
+from adrank.core.ragged import Sparse
+from adrank.features.encoding import EncodedTables, Vocabulary
 
 # Trees may only rise with a rate. Raw values and categories are for trees alone, and may be NaN.
-Kind = Literal["number", "rate", "raw", "category"]
+FeatureKind = Literal["number", "rate", "raw", "category"]
 
 
 class Block(NamedTuple):
@@ -21,24 +21,24 @@ class Block(NamedTuple):
     per: Literal["row", "request", "ad"] = "row"
 
 
-class Past(NamedTuple):
+class CountedBatch(NamedTuple):
     batch: Batch
-    scene: Scene
+    tables: EncodedTables
     clicks: np.ndarray
     expected: np.ndarray  # the clicks that an average ad would have had in each row's place
     fade: float  # what is left of the weight of earlier, recent counts
 
 
-class Group(Struct, tag=True, kw_only=True):
+class FeatureGroup(Struct, tag=True, kw_only=True):
     title: str
-    columns: dict[str, Kind] = {}  # dense
+    columns: dict[str, FeatureKind] = {}  # dense
     width: int = 0  # sparse
 
-    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block | None:
+    def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> Block | None:
         """Writes the dense columns into `out` (columns, rows), which holds zeros, and returns the others."""
         raise NotImplementedError
 
-    def counted(self, past: Past) -> Self:
+    def counted(self, past: CountedBatch) -> Self:
         """This group after more of the log. It leaves itself as it was."""
         return self
 

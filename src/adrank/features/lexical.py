@@ -4,32 +4,32 @@ from typing import Any
 
 import numpy as np
 
-from adrank.data.batch import Batch
-from adrank.features.encoding import Scene
-from adrank.features.group import Group
-from adrank.runtime.jit import kernel, leaf, signed
-from adrank.runtime.prefetch import prefetch
-from adrank.text.language import MOST_SYMBOLS, Wording
+from adrank.core.batch import Batch
+from adrank.core.kernels import kernel, leaf, signed
+from adrank.core.prefetch import prefetch
+from adrank.features.encoding import EncodedTables
+from adrank.features.group import FeatureGroup
+from adrank.text.language import MAX_SYMBOLS, Symbols
 
 UNITS = ("words", "word pairs", "characters", "character pairs")
 MEASURES = ("overlap", "cosine", "edit similarity")
 _BITS = 12
-_ZERO, _ONE, _TOP, _LOW = map(np.uint64, (0, 1, MOST_SYMBOLS - 1, 2**_BITS - 1))
+_ZERO, _ONE, _TOP, _LOW = map(np.uint64, (0, 1, MAX_SYMBOLS - 1, 2**_BITS - 1))
 
 
-class LexicalMatch(Group):
+class LexicalMatch(FeatureGroup):
     @staticmethod
-    def of() -> "LexicalMatch":
+    def create() -> LexicalMatch:
         names = [f"query and title: {measure} of {unit}" for unit in UNITS for measure in MEASURES]
         return LexicalMatch(title="query and ad", columns=dict.fromkeys(names, "number"))
 
-    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
-        _fill(batch.offsets, batch.query, scene.query.texts.wording, batch.ad, scene.ad.texts.wording, out)
+    def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> None:
+        _fill(batch.offsets, batch.query, tables.query.texts.wording, batch.ad, tables.ad.texts.wording, out)
 
 
 @kernel
 def _fill(
-    offsets: np.ndarray, query: np.ndarray, asked: Wording, ad: np.ndarray, titles: Wording, out: np.ndarray
+    offsets: np.ndarray, query: np.ndarray, asked: Symbols, ad: np.ndarray, titles: Symbols, out: np.ndarray
 ) -> None:
     places = np.zeros(2**_BITS, np.uint64)
     _compare(offsets, query, asked[0], asked[1], ad, titles[0], titles[1], places, out)
@@ -51,11 +51,11 @@ def _compare(
     """`places` holds, for each symbol's low bits, a bit for each place that it has in the query."""
     for request in range(len(query)):
         start = signed(asked_offsets[query[request]])
-        length = min(signed(asked_offsets[query[request] + 1]) - start, MOST_SYMBOLS)
+        length = min(signed(asked_offsets[query[request] + 1]) - start, MAX_SYMBOLS)
         # The query fills the top of a machine word, and the places below it match anything.
-        below = (_ONE << np.uint64(MOST_SYMBOLS - length)) - _ONE
+        below = (_ONE << np.uint64(MAX_SYMBOLS - length)) - _ONE
         for at in range(length):
-            places[asked[start + at] & _LOW] |= _ONE << np.uint64(MOST_SYMBOLS - length + at)
+            places[asked[start + at] & _LOW] |= _ONE << np.uint64(MAX_SYMBOLS - length + at)
         rows = range(offsets[request], offsets[request + 1] if length else offsets[request])
         for row in rows:
             prefetch(titles, title_offsets[ad[row]])

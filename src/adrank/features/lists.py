@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from adrank.runtime.jit import kernel
+from adrank.core.kernels import kernel
 
 OF_SCORES, OF_A_NUMBER = 5, 2
 

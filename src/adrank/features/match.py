@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from adrank.data.batch import Batch
-from adrank.data.ragged import Sparse
-from adrank.features.encoding import Scene, Vocabulary
-from adrank.features.group import Block, Group
-from adrank.runtime.jit import kernel, signed
-from adrank.runtime.prefetch import prefetch
+from adrank.core.batch import Batch
+from adrank.core.kernels import kernel, signed
+from adrank.core.prefetch import prefetch
+from adrank.core.ragged import Sparse
+from adrank.features.encoding import EncodedTables, Vocabulary
+from adrank.features.group import Block, FeatureGroup
 from adrank.text.embeddings import UNIT, dot, prefetch_row
 from adrank.text.terms import Terms
 
@@ -23,16 +23,16 @@ MEASURES = [
 ]
 
 
-class Match(Group):
+class Match(FeatureGroup):
     side: str
 
     @staticmethod
-    def of(side: str, terms: int) -> "Match":
+    def for_side(side: str, terms: int) -> Match:
         names = [f"{side} and ad: {measure}" for measure in MEASURES]
         return Match(side, title=f"{side} and ad", columns=dict.fromkeys(names, "rate"), width=terms)
 
-    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block:
-        asked, offered, askers = getattr(scene, self.side).texts, scene.ad.texts, getattr(batch, self.side)
+    def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> Block:
+        asked, offered, askers = getattr(tables, self.side).texts, tables.ad.texts, getattr(batch, self.side)
         return Block(
             match(
                 batch.offsets,

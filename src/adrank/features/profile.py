@@ -4,22 +4,22 @@ from typing import Literal
 
 import numpy as np
 
-from adrank.data.batch import Batch
-from adrank.features.encoding import Encoder, Scene, Vocabulary
+from adrank.core.batch import Batch
+from adrank.features.encoding import EncodedTables, Encoder, Vocabulary
 from adrank.features.fields import ID, NumberField
-from adrank.features.group import Block, Group, Kind
+from adrank.features.group import Block, FeatureGroup, FeatureKind
 
 _PER: dict[str, Literal["row", "request", "ad"]] = {"ad": "ad", "context": "row"}
 
 
-class Fields(Group):
+class Fields(FeatureGroup):
     side: str
     raw: list[int]  # the fields that trees see
     ids: int  # how many of the last sparse columns are ids
 
     @staticmethod
-    def of(encoder: Encoder, for_trees: bool) -> "Fields":
-        columns: dict[str, Kind] = {}
+    def from_encoder(encoder: Encoder, for_trees: bool) -> Fields:
+        columns: dict[str, FeatureKind] = {}
         raw = []
         for number, field in enumerate(encoder.fields if for_trees else []):
             # Ids are left to the click statistics: trees would learn them by heart.
@@ -32,8 +32,8 @@ class Fields(Group):
         ids = sum(field.width for field in encoder.fields if field.name == ID)
         return Fields(encoder.side, raw, ids, title=encoder.side, columns=columns, width=encoder.width)
 
-    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block:
-        rows, encoded = getattr(batch, self.side), getattr(scene, self.side)
+    def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> Block:
+        rows, encoded = getattr(batch, self.side), getattr(tables, self.side)
         per = _PER.get(self.side, "request")
         if self.raw:
             raw = encoded.raw.take(rows, axis=0).take(self.raw, axis=1)
@@ -44,27 +44,27 @@ class Fields(Group):
         return vocabulary.encoders[self.side].describe(column)
 
 
-class Presence(Group):
+class Presence(FeatureGroup):
     """An anonymous visitor is not a new one, nor a request without a query a rare query."""
 
     sides: list[str]
 
     @staticmethod
-    def of(sides: list[str]) -> "Presence":
+    def for_sides(sides: list[str]) -> Presence:
         return Presence(
             sides, title="request", columns={f"the request has no {side}": "number" for side in sides}
         )
 
-    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
+    def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> None:
         for column, side in zip(out, self.sides, strict=True):
-            column[:] = batch.spread(getattr(scene, side).keys[getattr(batch, side)] == 0)
+            column[:] = batch.spread(getattr(tables, side).keys[getattr(batch, side)] == 0)
 
 
-class Text(Group):
+class Text(FeatureGroup):
     side: str
 
-    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> Block:
-        terms = getattr(scene, self.side).texts.terms
+    def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> Block:
+        terms = getattr(tables, self.side).texts.terms
         return Block(terms.tfidf, getattr(batch, self.side), _PER.get(self.side, "request"))
 
     def describe(self, column: int, vocabulary: Vocabulary) -> str:

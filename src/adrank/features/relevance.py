@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from adrank.features.encoding import Scene
+from adrank.core.kernels import kernel, signed
+from adrank.features.encoding import EncodedTables
 from adrank.features.match import MEASURES, match
-from adrank.retrieval.top import entry, keep_best
-from adrank.runtime.jit import kernel, signed
+from adrank.index.top import entry, keep_best
 from adrank.text.language import Texts
 
 SOURCES = ("words", "meaning", "topics", "keywords", "categories", "clicks")
@@ -16,9 +16,9 @@ _WEIGHTS = {
 }
 # An ad passes with this much relevance, and this share of the best ad's.
 LEAST = {"query": 0.3, "page": 0.26}
-LEAST_SHARE_OF_BEST = 0.36
+MIN_SHARE_OF_BEST = 0.36
 # Vectors alone bring in an ad that has this cosine, and nearly the best.
-LEAST_COSINE, COSINE_BEHIND_BEST = 0.55, 0.12
+MIN_COSINE, COSINE_BEHIND_BEST = 0.55, 0.12
 ACCIDENT_BEHIND_BEST = 0.9
 USUAL_QUERY_WORDS = 2
 # Vectors also propose ads down to this cosine, which then pass or fail on their words.
@@ -75,24 +75,24 @@ def _passing(
         if stop - start > count:
             bar = keep_best(entries, stop - start, count)
         for at in range(start, stop):
-            by_meaning = cosine[at] >= max(LEAST_COSINE, nearest - COSINE_BEHIND_BEST)
+            by_meaning = cosine[at] >= max(MIN_COSINE, nearest - COSINE_BEHIND_BEST)
             # With fewer of the words than the best ad, and far from it in meaning, they are an accident.
             leeway = ACCIDENT_BEHIND_BEST * covered[at] / max(covered[best], 1e-9)
             accident = covered[at] < covered[best] and cosine[at] < cosine[best] - leeway
             by_words = not accident and relevance[at] >= max(
-                least[request], LEAST_SHARE_OF_BEST * relevance[best]
+                least[request], MIN_SHARE_OF_BEST * relevance[best]
             )
             passes[at] = (by_meaning or by_words) and entry(signed(relevance[at] * 2**30), at) >= bar
     return passes
 
 
 def match_measures(
-    offsets: np.ndarray, askers: np.ndarray, ad: np.ndarray, scene: Scene, side: str
+    offsets: np.ndarray, askers: np.ndarray, ad: np.ndarray, tables: EncodedTables, side: str
 ) -> np.ndarray:
     measures, asked, offered = (
         np.zeros((len(MEASURES), len(ad)), np.float32),
-        getattr(scene, side).texts,
-        scene.ad.texts,
+        getattr(tables, side).texts,
+        tables.ad.texts,
     )
     match(offsets, askers, asked.terms, asked.vectors, ad, offered.terms, offered.vectors, measures)
     return measures

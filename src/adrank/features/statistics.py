@@ -10,13 +10,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec.structs import replace
 
-from adrank.data.batch import Batch
-from adrank.data.keys import KEY, KeyIndex, mix_two, slot_of
-from adrank.features.encoding import LINEAGE, Scene
+from adrank.core.batch import Batch
+from adrank.core.kernels import kernel
+from adrank.core.keys import KEY, KeyIndex, mix_two, slot_of
+from adrank.core.prefetch import prefetch
+from adrank.features.encoding import LINEAGE, EncodedTables
 from adrank.features.exposure import padded
-from adrank.features.group import Group, Kind, Past
-from adrank.runtime.jit import kernel
-from adrank.runtime.prefetch import prefetch
+from adrank.features.group import CountedBatch, FeatureGroup, FeatureKind
 
 SOURCES = [*LINEAGE, "ad", "query", "page", "user", "site", "always"]
 SHARE_SCALE = 10_000
@@ -55,7 +55,7 @@ def choose_statistics(present: set[str], extended: bool, timed: bool) -> list[St
     return [one for one in chosen if {one.left, one.right} <= present | {"always"}]
 
 
-class ClickStatistics(Group):
+class ClickStatistics(FeatureGroup):
     plan: np.ndarray  # int64 (statistics, 4): left source, right source, parent or -1, recent
     priors: np.ndarray
     index: KeyIndex
@@ -63,9 +63,9 @@ class ClickStatistics(Group):
     all_expected: float = 0.0
 
     @staticmethod
-    def of(statistics: list[Statistic]) -> "ClickStatistics":
+    def empty(statistics: list[Statistic]) -> ClickStatistics:
         names = ["", *(one.name for one in statistics)]
-        columns: dict[str, Kind] = {}
+        columns: dict[str, FeatureKind] = {}
         for one in statistics:
             columns |= {f"click rate of {one.name}": "rate", f"traffic share of {one.name}": "number"}
             if one.recent:
@@ -84,8 +84,8 @@ class ClickStatistics(Group):
             columns=columns,
         )
 
-    def fill(self, batch: Batch, scene: Scene, out: np.ndarray) -> None:
-        keys = self._keys(batch, scene)
+    def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> None:
+        keys = self._keys(batch, tables)
         _rates(
             keys,
             self.plan,
@@ -97,22 +97,22 @@ class ClickStatistics(Group):
             out,
         )
 
-    def counted(self, past: Past) -> Self:
-        index, numbers = self.index.extended(self._keys(past.batch, past.scene).ravel())
+    def counted(self, past: CountedBatch) -> Self:
+        index, numbers = self.index.extended(self._keys(past.batch, past.tables).ravel())
         counts = padded(self.counts, len(index))
         _add(numbers.reshape(len(self.plan), -1), past.clicks, past.expected, past.fade, counts)
         return replace(
             self, index=index, counts=counts, all_expected=self.all_expected + float(past.expected.sum())
         )
 
-    def _keys(self, batch: Batch, scene: Scene) -> np.ndarray:
+    def _keys(self, batch: Batch, tables: EncodedTables) -> np.ndarray:
         sides = (
-            scene.query.keys[batch.query],
-            scene.page.keys[batch.page],
-            scene.user.keys[batch.user],
-            scene.site.keys[batch.site],
+            tables.query.keys[batch.query],
+            tables.page.keys[batch.page],
+            tables.user.keys[batch.user],
+            tables.site.keys[batch.site],
         )
-        return _keys(self.plan, batch.offsets, sides, batch.ad, scene.ad.keys, scene.ad.lineage)
+        return _keys(self.plan, batch.offsets, sides, batch.ad, tables.ad.keys, tables.ad.lineage)
 
 
 @kernel

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.data.keys import KEY, slot_of
-from adrank.data.ragged import place_in
+from adrank.core.kernels import kernel, leaf, signed
+from adrank.core.keys import KEY, slot_of
+from adrank.core.ragged import place_in
 from adrank.keywords import tags
 from adrank.keywords.tokens import (
     ALL_CAPITALS,
@@ -21,7 +22,6 @@ from adrank.keywords.tokens import (
     UNSPACED,
     Tokens,
 )
-from adrank.runtime.jit import kernel, leaf, signed
 
 LONGEST, LONGEST_UNSPACED = 5, 8
 COUNTS = [
@@ -39,7 +39,7 @@ _WIDTH = len(COUNTS)
 EVERY_PATTERN = np.empty(0, np.int64)
 
 
-class Candidates(NamedTuple):
+class Phrases(NamedTuple):
     """Each page's distinct phrases. Places count tokens from the start of the batch."""
 
     offsets: np.ndarray  # by page
@@ -54,10 +54,10 @@ class Candidates(NamedTuple):
 
 def find_candidates(
     tokens: Tokens, patterns: np.ndarray, also: np.ndarray, tagged: np.ndarray | None = None
-) -> Candidates:
+) -> Phrases:
     """`patterns` and `also`, the keys of phrases that need no pattern, are sorted. No patterns admit all."""
     tagged = _tags_in_context(tokens.tokens) if tagged is None else tagged
-    return Candidates(*_find(tokens.offsets, tokens.tokens, tagged, patterns, also), tagged)
+    return Phrases(*_find(tokens.offsets, tokens.tokens, tagged, patterns, also), tagged)
 
 
 @kernel

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from adrank.core.kernels import kernel, leaf, signed
 from adrank.keywords import candidates as c
 from adrank.keywords import tags
-from adrank.keywords.candidates import Candidates
+from adrank.keywords.candidates import Phrases
 from adrank.keywords.memory import Memory, Patterns
 from adrank.keywords.tokens import ALL_CAPITALS, BODY, FIELDS, HEADINGS, HYPHEN, LINKS, Tokens
-from adrank.runtime.jit import kernel, leaf, signed
 from adrank.text.embeddings import shipped_embeddings
 
 # The embeddings' first rows are in order of frequency, and later ones are rare words.
@@ -32,9 +32,7 @@ CATEGORIES = [0, 1, 2, 3]
 RISING = [column in (5, 8, 18, 24, 25) for column in range(WIDTH)]
 
 
-def candidate_columns(
-    tokens: Tokens, candidates: Candidates, patterns: Patterns, memory: Memory
-) -> np.ndarray:
+def candidate_columns(tokens: Tokens, candidates: Phrases, patterns: Patterns, memory: Memory) -> np.ndarray:
     """float32 (WIDTH, candidates)."""
     out, table = np.empty((len(candidates.keys), WIDTH), np.float32), shipped_embeddings().table
     of_words = memory.counts[memory.index.find(np.ascontiguousarray(tokens.tokens["key"]))]
@@ -61,7 +59,7 @@ def _cosine(left: np.ndarray, right: np.ndarray) -> np.floating:
 def _word_measures(
     offsets: np.ndarray,
     tokens: np.ndarray,
-    candidates: Candidates,
+    candidates: Phrases,
     memory: np.ndarray,
     documents: int,
     table: np.ndarray,
@@ -101,7 +99,7 @@ def _word_measures(
 def _fill(
     offsets: np.ndarray,
     tokens: np.ndarray,
-    candidates: Candidates,
+    candidates: Phrases,
     memory: np.ndarray,
     precision: np.ndarray,
     words: np.ndarray,

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import Stemmer
 
+from adrank.core.errors import InputError
+from adrank.core.progress import say
 from adrank.keywords import candidates as c
-from adrank.keywords.candidates import EVERY_PATTERN, Candidates, find_candidates
+from adrank.keywords.candidates import EVERY_PATTERN, Phrases, find_candidates
 from adrank.keywords.extractor import Demand
 from adrank.keywords.fitting import fit_extractor
 from adrank.keywords.memory import NO_KEYS, Labelled, Patterns
 from adrank.keywords.tokens import LINKS, TITLE, Tokens, tokenise
 from adrank.metrics.bootstrap import resampled_sums
-from adrank.runtime.errors import InputError
-from adrank.runtime.progress import say
 from adrank.text.pages import PageText
 
-FOLDS, TOP, MOST_COUNT = 5, 10, 20
+FOLDS, TOP, MAX_COUNT = 5, 10, 20
 MEASURES = ("p_at_1", "p_at_3", "p_at_5", "f1_at_10")
 OURS = "default"
 # Each system is tested against the one that lacks its one difference.
@@ -44,7 +44,7 @@ def compare_systems(pages: Sequence[PageText], keywords: list[list[str]], demand
         say("Fold %s of %s", fold + 1, FOLDS)
         rest = [at for at in range(len(pages)) if at % FOLDS != fold]
         known, labels = [pages[at] for at in rest], [keywords[at] for at in rest]
-        labelled, tested = Labelled.of(tokenise(known), labels), tokenise(pages[fold::FOLDS])
+        labelled, tested = Labelled.from_tokens(tokenise(known), labels), tokenise(pages[fold::FOLDS])
         found = {}
         for name, codes in (("POS", Patterns.learn(labelled).codes), ("NGram", EVERY_PATTERN)):
             taught, asked = (find_candidates(tokens, codes, NO_KEYS) for tokens in (labelled.tokens, tested))
@@ -74,7 +74,7 @@ def compare_systems(pages: Sequence[PageText], keywords: list[list[str]], demand
 
 
 def _naive_bayes(
-    taught: Candidates, labels: np.ndarray, asked: Candidates, linguistic: bool, demand: Demand
+    taught: Phrases, labels: np.ndarray, asked: Phrases, linguistic: bool, demand: Demand
 ) -> np.ndarray:
     from sklearn.naive_bayes import CategoricalNB
 
@@ -82,9 +82,9 @@ def _naive_bayes(
         return np.zeros(len(asked.keys))
     patterns = np.unique(np.append(taught.column(c.PATTERN), asked.column(c.PATTERN)))
 
-    def features(own: Candidates) -> np.ndarray:
+    def features(own: Phrases) -> np.ndarray:
         count, first = own.column(c.COUNT), own.column(c.FIRST)
-        columns = [np.minimum(count, MOST_COUNT), np.log2(count).astype(int), demand.has(own.keys)]
+        columns = [np.minimum(count, MAX_COUNT), np.log2(count).astype(int), demand.has(own.keys)]
         columns += [own.column(TITLE) > 0, own.column(LINKS) > 0]
         if linguistic:
             after = first + own.column(c.LENGTH)
@@ -98,7 +98,7 @@ def _naive_bayes(
     return joint[:, 1] - joint[:, 0]
 
 
-def _top_phrases(tokens: Tokens, candidates: Candidates, odds: np.ndarray) -> list[list[str]]:
+def _top_phrases(tokens: Tokens, candidates: Phrases, odds: np.ndarray) -> list[list[str]]:
     spans = zip(candidates.offsets, candidates.offsets[1:], strict=False)
     best = [start + np.argsort(-odds[start:stop], kind="stable")[:TOP] for start, stop in spans]
     chosen = candidates.counts[np.concatenate(best)]

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from adrank.data.decoding import read_page
-from adrank.data.files import Source, format_of
-from adrank.data.frames import read_frame
-from adrank.data.schema import DOCUMENTS, Reading, check_names_used
-from adrank.runtime.errors import InputError
+from adrank.core.errors import InputError
+from adrank.io.decoding import read_page
+from adrank.io.files import Source, format_of
+from adrank.io.frames import read_frame
+from adrank.io.schema import DOCUMENTS, ReadOptions, check_names_used
 from adrank.text.pages import PageText, page_text
 
 _PAGE_ENDINGS = (".html", ".htm", ".xhtml", ".txt", ".text", ".md")
@@ -22,7 +22,7 @@ class Entry(NamedTuple):
     keywords: list[str]
 
 
-def read_documents(source: Source, reading: Reading) -> Iterator[Entry]:
+def read_documents(source: Source, reading: ReadOptions) -> Iterator[Entry]:
     """A row or a page without an id gets its number."""
     if isinstance(source, list | tuple) and not all(isinstance(part, Mapping) for part in source):
         for part in source:
@@ -45,7 +45,7 @@ def _page_files(path: Path) -> list[Path]:
     return [path] if is_page(path) or not format_of(path) else []
 
 
-def _rows(source: Any, reading: Reading) -> Iterator[Entry]:
+def _rows(source: Any, reading: ReadOptions) -> Iterator[Entry]:
     import polars as pl
 
     if isinstance(source, list | tuple):

@@ -8,20 +8,20 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from adrank.data import container
-from adrank.data.ragged import owners_of
+from adrank.core.errors import InputError
+from adrank.core.kernels import kernel, leaf
+from adrank.core.ragged import owners_of
+from adrank.io import container
 from adrank.keywords import tags
-from adrank.keywords.candidates import COUNT, LENGTH, SHOWN, Candidates, find_candidates
+from adrank.keywords.candidates import COUNT, LENGTH, SHOWN, Phrases, find_candidates
 from adrank.keywords.columns import candidate_columns
 from adrank.keywords.memory import NO_KEYS, Memory, Patterns
 from adrank.keywords.statistical import is_english, statistical_candidates
 from adrank.keywords.tokens import FIELDS, Tokens, phrase_keys, tokenise
 from adrank.learn.forest import Trees
-from adrank.runtime.errors import InputError
-from adrank.runtime.jit import kernel, leaf
 from adrank.text.pages import PageText
 
-DEFAULT_TOP, MOST_KEYWORDS, PAGES_A_BATCH = 10, 1_000, 128
+DEFAULT_TOP, MAX_KEYWORDS, PAGES_A_BATCH = 10, 1_000, 128
 # A phrase that an advertiser bids on, or that was a query, has its odds multiplied.
 BID_ODDS, QUERY_ODDS = 4.0, 2.5
 # For an extractor that learned from plain text: of the title, body, description, a heading and a link.
@@ -44,7 +44,7 @@ class Demand(NamedTuple):
     wanted: np.ndarray = NO_KEYS  # those bid on or searched for
 
     @staticmethod
-    def of(bid_keywords: list[str], queries: list[str]) -> "Demand":
+    def from_phrases(bid_keywords: list[str], queries: list[str]) -> Demand:
         bids = np.unique(phrase_keys(keyword for keyword in bid_keywords if not keyword.startswith("-")))
         return Demand(bids, np.union1d(bids, phrase_keys(queries)))
 
@@ -74,14 +74,14 @@ class Extractor(Struct):
         container.write(self, path, container.EXTRACTOR)
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> "Extractor":
+    def load(path: str | os.PathLike[str]) -> Extractor:
         return container.read(path, Extractor, container.EXTRACTOR)[0]
 
     def extract(
         self, pages: Sequence[PageText], top: int = DEFAULT_TOP, demand: Demand = NO_DEMAND
     ) -> list[list[Keyword]]:
-        if not 0 <= top <= MOST_KEYWORDS:
-            raise InputError(f"{top} keywords are asked for. Ask for 0 to {MOST_KEYWORDS:,}.")
+        if not 0 <= top <= MAX_KEYWORDS:
+            raise InputError(f"{top} keywords are asked for. Ask for 0 to {MAX_KEYWORDS:,}.")
         found = []
         for start in range(0, len(pages), PAGES_A_BATCH):
             batch = pages[start : start + PAGES_A_BATCH]
@@ -96,7 +96,7 @@ class Extractor(Struct):
                     found += best_phrases(own, *statistical_candidates(own, demand.wanted), top, demand)
         return found
 
-    def _scored(self, tokens: Tokens, demand: Demand) -> tuple[Candidates, np.ndarray]:
+    def _scored(self, tokens: Tokens, demand: Demand) -> tuple[Phrases, np.ndarray]:
         candidates = find_candidates(tokens, self.patterns.codes, demand.wanted)
         columns = candidate_columns(tokens, candidates, self.patterns, self.memory)
         logits = self.level + self.trees.predict(columns) + REPETITION * np.log(candidates.column(COUNT))
@@ -111,7 +111,7 @@ def shipped_extractor() -> Extractor:
 
 
 def best_phrases(
-    tokens: Tokens, candidates: Candidates, scores: np.ndarray, top: int, demand: Demand = NO_DEMAND
+    tokens: Tokens, candidates: Phrases, scores: np.ndarray, top: int, demand: Demand = NO_DEMAND
 ) -> list[list[Keyword]]:
     scores = demand.raised(candidates.keys, scores) if len(demand.wanted) else scores.copy()
     first, length = (np.ascontiguousarray(candidates.column(name)) for name in (SHOWN, LENGTH))

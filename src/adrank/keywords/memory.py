@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.keys import KEY, KeyIndex, mix
-from adrank.data.ragged import owners_of
-from adrank.keywords.candidates import EVERY_PATTERN, LENGTH, PATTERN, SHOWN, Candidates, find_candidates
+from adrank.core.keys import KEY, KeyIndex, mix
+from adrank.core.ragged import owners_of
+from adrank.keywords.candidates import EVERY_PATTERN, LENGTH, PATTERN, SHOWN, Phrases, find_candidates
 from adrank.keywords.tokens import FIELDS, Tokens, phrase_keys
 
 # A pattern is kept if this share of the labelled phrases has it, and this share of its phrases is labelled.
-LEAST_PATTERN_SHARE, LEAST_PATTERN_PRECISION = 0.001, 0.002
+MIN_PATTERN_SHARE, MIN_PATTERN_PRECISION = 0.001, 0.002
 NO_KEYS = np.empty(0, KEY)
 
 
@@ -23,12 +23,12 @@ class Labelled(NamedTuple):
     keywords: list[list[str]]
 
     @staticmethod
-    def of(tokens: Tokens, keywords: list[list[str]]) -> "Labelled":
+    def from_tokens(tokens: Tokens, keywords: list[list[str]]) -> Labelled:
         owners = np.repeat(np.arange(len(keywords)), list(map(len, keywords)))
         keys = phrase_keys(keyword for own in keywords for keyword in own)
-        return Labelled(tokens, KeyIndex.of(_pairs(owners, keys)), keywords)
+        return Labelled(tokens, KeyIndex.from_keys(_pairs(owners, keys)), keywords)
 
-    def labels(self, candidates: Candidates) -> np.ndarray:
+    def labels(self, candidates: Phrases) -> np.ndarray:
         return self.pairs.find(_pairs(owners_of(candidates.offsets), candidates.keys)) >= 0
 
 
@@ -41,14 +41,12 @@ class Patterns(Struct):
     precision: np.ndarray
 
     @staticmethod
-    def learn(labelled: Labelled) -> "Patterns":
+    def learn(labelled: Labelled) -> Patterns:
         """The most frequent among the labelled phrases, as the paper has it."""
         grams = find_candidates(labelled.tokens, EVERY_PATTERN, NO_KEYS)
         codes, pattern = np.unique(grams.column(PATTERN), return_inverse=True)
         hits, seen = np.bincount(pattern, labelled.labels(grams)), np.bincount(pattern)
-        kept = (
-            (hits > 0) & (hits >= LEAST_PATTERN_SHARE * hits.sum()) & (hits >= LEAST_PATTERN_PRECISION * seen)
-        )
+        kept = (hits > 0) & (hits >= MIN_PATTERN_SHARE * hits.sum()) & (hits >= MIN_PATTERN_PRECISION * seen)
         return Patterns(codes[kept].astype(np.int64), (hits / seen)[kept].astype(np.float32))
 
 
@@ -60,7 +58,7 @@ class Memory(Struct):
     documents: int
 
     @staticmethod
-    def of(labelled: Labelled, candidates: Candidates, wanted: np.ndarray) -> "Memory":
+    def fit(labelled: Labelled, candidates: Phrases, wanted: np.ndarray) -> Memory:
         """Of the `wanted` documents."""
         tokens, labels, page = labelled.tokens, labelled.labels(candidates), owners_of(candidates.offsets)
         word_keys, word_page = tokens.tokens["key"], owners_of(tokens.offsets[::FIELDS])
@@ -68,7 +66,7 @@ class Memory(Struct):
         inside = np.concatenate([(first + place)[length > place] for place in range(length.max(initial=1))])
         lists = [(page, candidates.keys), (page[labels], candidates.keys[labels]), (word_page, word_keys)]
         lists += [(word_page[at], word_keys[at]) for at in (inside, first, first + length - 1)]
-        index = KeyIndex.of(np.append(candidates.keys[wanted[page]], word_keys[wanted[word_page]]))
+        index = KeyIndex.from_keys(np.append(candidates.keys[wanted[page]], word_keys[wanted[word_page]]))
         counts = np.zeros((len(index) + 1, len(lists)), np.int64)
         for column, (owners, keys) in enumerate(lists):
             own = wanted[owners] & (keys > 0)
@@ -78,4 +76,4 @@ class Memory(Struct):
         kept = np.flatnonzero((counts[:-1, 0] > 1) | counts[:-1, 1:].any(axis=1))
         scale = min(1, (2**16 - 1) / max(wanted.sum(), 1))
         counts = np.rint(counts[np.append(kept, -1)] * scale).astype(np.uint16)
-        return Memory(KeyIndex.of(index.keys[kept]), counts, round(wanted.sum() * scale))
+        return Memory(KeyIndex.from_keys(index.keys[kept]), counts, round(wanted.sum() * scale))

@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from adrank.data.keys import KeyIndex, keys_of
+from adrank.core.keys import KeyIndex, keys_of
 from adrank.keywords import candidates as c
 from adrank.keywords import tags
-from adrank.keywords.candidates import Candidates, find_candidates
+from adrank.keywords.candidates import Phrases, find_candidates
 from adrank.keywords.tokens import HEADINGS, IS_ENGLISH, IS_WORD, ONE_CHARACTER, TITLE, UNSPACED, Tokens
 
 # Content words, or two runs of them with function words between.
@@ -15,7 +15,7 @@ _PATTERNS = np.array([tags.NOUN, tags.NOUN << 8 | tags.OTHER << 4 | tags.NOUN])
 # Lists of Chinese function words hold characters that also make words. These seldom do.
 _PARTICLES = "的了是在和与及为对把被也就都而或等之将从我你他她它们这那个不着又并其已要"
 # Shares of words that the tagger knows.
-SURELY_ENGLISH, LEAST_ENGLISH, FEW_WORDS = 0.8, 0.4, 12
+SURELY_ENGLISH, MIN_ENGLISH, FEW_WORDS = 0.8, 0.4, 12
 # Two characters count as a word.
 LONGEST_WORDS = 3
 
@@ -28,7 +28,7 @@ def is_english(tokens: np.ndarray) -> bool:
     known = int(np.count_nonzero(flags & IS_ENGLISH))
     if known >= SURELY_ENGLISH * len(flags):
         return True
-    if known < (LEAST_ENGLISH * len(flags) if len(flags) >= FEW_WORDS else 1):
+    if known < (MIN_ENGLISH * len(flags) if len(flags) >= FEW_WORDS else 1):
         return False
     # English has borrowed many short words, so its own function words are set against the others'.
     own = (tokens["lower_tag"] >= tags.PREPOSITION) & (tokens["flags"] & IS_ENGLISH > 0)
@@ -48,14 +48,14 @@ def _function_words() -> tuple[KeyIndex, np.ndarray]:
     import stopwordsiso
 
     lists = [keys_of(stopwordsiso.stopwords(language)) for language in sorted(stopwordsiso.langs() - {"en"})]
-    index = KeyIndex.of(np.concatenate(lists))
+    index = KeyIndex.from_keys(np.concatenate(lists))
     languages = np.zeros((len(index) + 1, len(lists)), bool)
     for language, keys in enumerate(lists):
         languages[index.find(keys), language] = True
     return index, languages
 
 
-def statistical_candidates(page: Tokens, also: np.ndarray) -> tuple[Candidates, np.ndarray]:
+def statistical_candidates(page: Tokens, also: np.ndarray) -> tuple[Phrases, np.ndarray]:
     """Of one page, with scores from 0 to 1."""
     tokens, single = page.tokens, page.tokens["flags"] & ONE_CHARACTER > 0
     is_function = np.where(single, np.isin(tokens["written"], keys_of(_PARTICLES)), _listed(tokens))

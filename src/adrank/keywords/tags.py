@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adrank.data.keys import key_of
+from adrank.core.keys import key_of
 
 SHIPPED = Path(__file__).with_name("english")
 NAMES = "stop noun proper adjective gerund participle verb number preposition determiner conjunction other"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.data.keys import KEY, key_of
+from adrank.core.keys import KEY, key_of
 from adrank.keywords import tags
 from adrank.text.embeddings import shipped_embeddings
 from adrank.text.pages import PageText
@@ -17,7 +17,7 @@ from adrank.text.words import spellings, stem
 
 TITLE, BODY, DESCRIPTION, HEADINGS, LINKS = range(5)
 FIELDS = 5
-MOST_CHUNKS, LONGEST_CHUNK, LONGEST_WORD = 200_000, 2_000, 40
+MAX_CHUNKS, LONGEST_CHUNK, LONGEST_WORD = 200_000, 2_000, 40
 CAPITAL, ALL_CAPITALS, HYPHEN, IS_ENGLISH, IS_WORD, UNSPACED, STARTS_CHUNK, ONE_CHARACTER = (
     1 << bit for bit in range(8)
 )
@@ -112,7 +112,7 @@ class _Chunks(dict[str, bytes]):
                 flags = IS_WORD
             flags |= STARTS_CHUNK * (not packed)
             packed.append(_PACKED.pack(key, power, written, row, start, stop, tag, lower_tag, flags))
-        if len(self) >= MOST_CHUNKS:
+        if len(self) >= MAX_CHUNKS:
             self.clear()
         joined = b"".join(packed)
         if len(chunk) <= 2 * LONGEST_WORD:

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adrank.core.progress import warn
+from adrank.core.threads import worker_count
 from adrank.learn.forest import Trees
-from adrank.runtime.progress import warn
-from adrank.runtime.threads import worker_count
 
 MAX_ROUNDS, PATIENCE, SMALL_JOB = 400, 20, 3_000_000
 _SETTINGS = {
@@ -33,7 +33,7 @@ class TreeRows(NamedTuple):
     start: np.ndarray  # log-odds before the trees
 
     @staticmethod
-    def joined(parts: list["TreeRows"]) -> "TreeRows":
+    def joined(parts: list[TreeRows]) -> TreeRows:
         return TreeRows(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.data.ragged import Sparse, take_runs
+from adrank.core.ragged import Sparse, take_runs
 
 SHARD_ROWS = 32_768
 
@@ -22,7 +22,7 @@ class Shard(NamedTuple):
     label: np.ndarray  # float32 (rows): a grade, or a click rate from 0 to 1
     weight: np.ndarray  # float32 (rows)
 
-    def take(self, requests: np.ndarray) -> "Shard":
+    def take(self, requests: np.ndarray) -> Shard:
         offsets, rows = take_runs(self.offsets, requests)
         return Shard(
             offsets,

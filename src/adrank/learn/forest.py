@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe import numbers
 
-from adrank.data.ragged import INDEX, Sparse, offsets_of
-from adrank.runtime.jit import kernel
+from adrank.core.kernels import kernel
+from adrank.core.ragged import INDEX, Sparse, offsets_of
 
 trailing_zeros: Any = numbers.trailing_zeros
 
@@ -33,7 +33,7 @@ class Trees(NamedTuple):
     credit: Sparse  # for each leaf, how the columns on its path moved the value
 
     @staticmethod
-    def from_lightgbm(dump: dict[str, Any]) -> "Trees":
+    def from_lightgbm(dump: dict[str, Any]) -> Trees:
         splits: list[tuple[int, int, int]] = []
         thresholds: list[float] = []
         tables, sizes = list[np.ndarray](), []

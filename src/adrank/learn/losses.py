@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adrank.core.kernels import kernel
 from adrank.learn.design import Shard
-from adrank.runtime.jit import kernel
 
 NONE, SQUARED_HINGE, LOGISTIC, SMOOTH_HINGE = range(4)
 MARGINS = {"squared_hinge": SQUARED_HINGE, "logistic": LOGISTIC, "smooth_hinge": SMOOTH_HINGE}

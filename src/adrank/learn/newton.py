@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from adrank.runtime.progress import warn
-from adrank.runtime.threads import one_blas_thread
+from adrank.core.progress import warn
+from adrank.core.threads import one_blas_thread
 
 MAX_STEPS = 200
 MAX_PRODUCTS = 250

@@ -4,12 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from adrank.core.mapped import releasing
+from adrank.core.threads import thread_map
 from adrank.learn.design import Design, Shard
 from adrank.learn.losses import Curvature, Loss, new_curvature
 from adrank.learn.passes import forward, gather, scatter, sweep
 from adrank.learn.preconditioner import Preconditioner
-from adrank.runtime.mapped import releasing
-from adrank.runtime.threads import thread_map
 
 MAX_LANES = 16
 # A lane's private sums cost their length in each pass; it must have this many times more work than that.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from adrank.data.ragged import Sparse
+from adrank.core.kernels import kernel, signed
+from adrank.core.ragged import Sparse
 from adrank.learn.design import Shard
 from adrank.learn.losses import Curvature, Loss, bend, slopes
-from adrank.runtime.jit import kernel, signed
 
 # Requests at a time: few enough that their features are still in the cache on the way back.
 BLOCK = 128

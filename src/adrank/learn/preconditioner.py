@@ -8,12 +8,12 @@ diagonal cannot see. Woodbury: (D + U'U)^-1 = D^-1 - D^-1 U' (I + U D^-1 U')^-1 
 import numpy as np
 from scipy import sparse
 
-from adrank.data.ragged import run_sums
+from adrank.core.mapped import release_mapped
+from adrank.core.ragged import run_sums
+from adrank.core.threads import thread_map
 from adrank.learn.design import Design, Shard
 from adrank.learn.losses import Curvature, Loss, bend
 from adrank.learn.passes import scatter_squares
-from adrank.runtime.mapped import release_mapped
-from adrank.runtime.threads import thread_map
 
 HEAVY_ITEMS = 400
 SAMPLE_ROWS = 20_000

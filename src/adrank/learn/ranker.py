@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from adrank.data.ragged import INDEX, Sparse, group_by, take_runs
+from adrank.core.errors import InputError
+from adrank.core.kernels import kernel
+from adrank.core.ragged import INDEX, Sparse, group_by, take_runs
+from adrank.core.threads import thread_map
 from adrank.learn.design import SHARD_ROWS, Design, Shard
 from adrank.learn.losses import MARGINS, Loss
 from adrank.learn.newton import minimise
 from adrank.learn.objective import Objective
-from adrank.runtime.errors import InputError
-from adrank.runtime.jit import kernel
-from adrank.runtime.threads import thread_map
 
 # The preconditioner inverts a matrix of this size.
 MAX_DENSE_COLUMNS = 1024

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from adrank.core.cluster import Cluster, fetched
 from adrank.learn.design import Design, Shard
 from adrank.learn.losses import Curvature, Loss, new_curvature
 from adrank.learn.objective import Objective, Sums, lane_sums
 from adrank.learn.preconditioner import Preconditioner
-from adrank.runtime.cluster import Cluster, fetched
 
 
 def _gathered(*shards: Shard) -> tuple[Shard, ...]:

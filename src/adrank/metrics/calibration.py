@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from adrank.data.batch import Batch
+from adrank.core.batch import Batch
 
 SHOWN_POSITIONS, SHOWN_SITES, BINS = 30, 30, 12
 # The weight, in clicks, of the overall rate in a position's own.

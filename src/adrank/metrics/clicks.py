@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from adrank.data.batch import Batch
-from adrank.data.ragged import lengths_of
-from adrank.runtime.jit import kernel
+from adrank.core.batch import Batch
+from adrank.core.kernels import kernel
+from adrank.core.ragged import lengths_of
 
 MICRO = ("micro_auc", "micro_mse", "micro_log_loss")
 TINY = 1e-15

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.data.batch import Batch
-from adrank.data.ragged import run_sums
+from adrank.core.batch import Batch
+from adrank.core.ragged import run_sums
 
 Z = 1.96
 
@@ -20,7 +20,7 @@ class Estimate(NamedTuple):
         reach = Z * float(np.sqrt(np.square(self.errors).sum() + 2 * self.one_click**2))
         return [max(self.total - reach, least), self.total + reach]
 
-    def minus(self, other: "Estimate") -> "Estimate":
+    def minus(self, other: Estimate) -> Estimate:
         return Estimate(self.total - other.total, self.errors - other.errors, 0.0)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from adrank.data.batch import Batch
-from adrank.data.ragged import INDEX
+from adrank.core.batch import Batch
+from adrank.core.ragged import INDEX
 from adrank.metrics.clicks import micro_sums, summarise
 
 # Past this many rows, those of one site and position whose click rates agree to this share become one.
@@ -39,7 +39,7 @@ class Tally:
         """Each as a request of its own, with its click rate."""
         site, position, ctr, clicks, weight = (column.to_numpy() for column in pl.concat(self._parts))
         label = np.divide(clicks, weight, out=np.zeros(len(clicks)), where=weight > 0)
-        return Batch.of(
+        return Batch.from_columns(
             np.arange(len(ctr) + 1, dtype=INDEX), site=site, position=position, label=label, weight=weight
         ), ctr
 

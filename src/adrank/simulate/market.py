@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from adrank.data.calendar import DAY
+from adrank.core.calendar import DAY
 from adrank.metrics.clicks import sigmoid
 from adrank.simulate import wording
 from adrank.simulate.wording import CATEGORIES, OFFERS, PRODUCTS, PRODUCTS_A_CATEGORY, SITES, STYLES

@@ -8,22 +8,22 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from adrank.data.calendar import DAY
-from adrank.data.keys import KEY, KeyIndex, mix
-from adrank.data.ragged import group_by, owners_of, take_runs
-from adrank.data.writing import write_table
-from adrank.runtime.errors import InputError
-from adrank.runtime.files import check_writable
-from adrank.runtime.threads import thread_map
+from adrank.core.calendar import DAY
+from adrank.core.errors import InputError
+from adrank.core.keys import KEY, KeyIndex, mix
+from adrank.core.ragged import group_by, owners_of, take_runs
+from adrank.core.threads import thread_map
+from adrank.io.atomic import check_writable
+from adrank.io.writing import write_table
 from adrank.simulate.market import DAYS, SEEN_SHARE, START, Market, Requests, ids, long_tail
 from adrank.simulate.wording import CATEGORIES, OTHER_NAMES, PRODUCTS, PRODUCTS_A_CATEGORY, SITES, STYLES
 
-CANDIDATES, FEWEST_SHOWN, MOST_SHOWN = 20, 3, 13
+CANDIDATES, FEWEST_SHOWN, MAX_SHOWN = 20, 3, 13
 SEARCH_SHARE, FRIENDS = 0.5, 10
 # The earlier system sees an ad's appeal through this much noise.
 NOISE = 1.2
 CHUNK = 20_000
-MOST_REQUESTS, MOST_ADS = 50_000_000, 10_000_000
+MAX_REQUESTS, MAX_ADS = 50_000_000, 10_000_000
 
 
 class Rows(NamedTuple):
@@ -59,9 +59,9 @@ def simulate(
     """A friend's earlier click adds `contagion` to an ad's log-odds, and half to its advertiser's."""
     if not 0 <= contagion <= 10:
         raise InputError(f"The contagion is {contagion}. Give a number from 0 to 10.")
-    if not (1 <= requests <= MOST_REQUESTS and 1 <= n_ads <= MOST_ADS and seed >= 0):
+    if not (1 <= requests <= MAX_REQUESTS and 1 <= n_ads <= MAX_ADS and seed >= 0):
         raise InputError(
-            f"Simulate 1 to {MOST_REQUESTS:,} requests and 1 to {MOST_ADS:,} ads, with a seed of 0 or more."
+            f"Simulate 1 to {MAX_REQUESTS:,} requests and 1 to {MAX_ADS:,} ads, with a seed of 0 or more."
         )
     rng = np.random.default_rng(seed)
     market = Market(n_ads, max(requests // 10, 10), max(min(requests // 50, 20_000), 10), rng)
@@ -173,7 +173,7 @@ def _show(
     usable = (np.diff(ad, axis=1, prepend=-1) != 0) & (market.start[ad] <= asked.time[chosen, None])
     usable[:, 0] |= ~usable.any(axis=1)
     ranked = np.argsort(np.where(usable, NOISE * rng.normal(size=shape) - appeal, np.inf), axis=1)
-    depth = np.minimum(rng.integers(FEWEST_SHOWN, MOST_SHOWN + 1, len(chosen)), usable.sum(axis=1))
+    depth = np.minimum(rng.integers(FEWEST_SHOWN, MAX_SHOWN + 1, len(chosen)), usable.sum(axis=1))
     own, place = np.nonzero(np.arange(CANDIDATES) < depth[:, None])
     appeal, site = appeal[own, ranked[own, place]], asked.site[chosen[own]]
     true_ctr = market.click_rate(appeal, site, place + 1)

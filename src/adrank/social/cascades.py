@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.data.ragged import INDEX, offsets_of
-from adrank.runtime.jit import kernel, signed
-from adrank.runtime.threads import thread_map
+from adrank.core.kernels import kernel, signed
+from adrank.core.ragged import INDEX, offsets_of
+from adrank.core.threads import thread_map
 from adrank.social.graph import Graph
 
 # Paths multiply so fast that a dense cascade would overflow.
@@ -30,7 +30,7 @@ class Events(NamedTuple):
     time: np.ndarray
 
     @staticmethod
-    def of(user: np.ndarray, action: np.ndarray, time: np.ndarray, actions: int) -> "Events":
+    def from_actions(user: np.ndarray, action: np.ndarray, time: np.ndarray, actions: int) -> Events:
         order = np.lexsort((user, time, action))
         order = order[_firsts(user[order], action[order])]
         return Events(
@@ -57,7 +57,7 @@ class Links(NamedTuple):
     target: np.ndarray
     edge: np.ndarray
 
-    def where(self, wanted: np.ndarray) -> "Links":
+    def where(self, wanted: np.ndarray) -> Links:
         return Links(*(part[wanted] for part in self))
 
 
@@ -69,7 +69,7 @@ class Cascades(NamedTuple):
     too_late: Links  # the target had done it already
 
     @staticmethod
-    def of(graph: Graph, events: Events, window: float) -> "Cascades":
+    def from_events(graph: Graph, events: Events, window: float) -> Cascades:
         cuts = np.unique(
             [
                 0,

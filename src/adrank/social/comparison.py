@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from adrank.core.errors import InputError
 from adrank.metrics.bootstrap import resampled_sums
-from adrank.runtime.errors import InputError
 from adrank.social.cascades import Cascades
 from adrank.social.influence import HOPS, OF_USER, Known
-from adrank.social.prediction import MOST_ROWS, Rows, Sight, described, lots, out_of_fold, predicted, thinned
+from adrank.social.prediction import MAX_ROWS, Rows, Sight, described, lots, out_of_fold, predicted, thinned
 
 # The first is the headline: under the last, training sees the rest of each cascade.
 SPLITS = ("actions", "time", "pairs")
@@ -22,7 +22,7 @@ def _by_lot(cascades: Cascades, log_reach: np.ndarray, split: str) -> tuple[Rows
         lots(events.count, 4, 0) if split == "pairs" else lots(len(events.offsets) - 1, 4, 0)[events.action]
     ) == 0
     sight: Sight = "moment" if split == "pairs" else "user"
-    (training, known), rows = out_of_fold(cascades, log_reach, ~tested, sight), thinned(tested, MOST_ROWS)
+    (training, known), rows = out_of_fold(cascades, log_reach, ~tested, sight), thinned(tested, MAX_ROWS)
     return (
         training,
         Rows(rows, described(cascades, known, ~tested, rows, sight), log_reach[rows], rows),
@@ -35,8 +35,8 @@ def _by_time(cascades: Cascades) -> tuple[Rows, Rows, Known]:
     events, parts = cascades.events, []
     for start, end in pairwise(np.quantile(events.time, [0.25, 0.5, 0.75, 1], method="higher")):
         before = events.time <= start
-        known = Known.of(cascades, before, np.log1p(cascades.reach(until=start)), start)
-        rows = thinned(~before & (events.time <= end), MOST_ROWS // 2)
+        known = Known.from_cascades(cascades, before, np.log1p(cascades.reach(until=start)), start)
+        rows = thinned(~before & (events.time <= end), MAX_ROWS // 2)
         label, fold = (
             np.log1p(cascades.reach(until=end)[rows]),
             lots(len(events.offsets) - 1, 4, 1)[events.action[rows]],

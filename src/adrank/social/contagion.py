@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adrank.data.ragged import owners_of
-from adrank.runtime.jit import kernel, signed
+from adrank.core.kernels import kernel, signed
+from adrank.core.ragged import owners_of
 from adrank.social.cascades import Cascades, Events
 from adrank.social.graph import Graph
 from adrank.social.prediction import lots
@@ -18,7 +18,7 @@ from adrank.social.prediction import lots
 ROUNDS = 30
 # In adoptions.
 EDGE_PRIOR, USER_PRIOR, ACTION_PRIOR = 1.0, 1.0, 3.0
-STEPS_A_CASCADE, MOST_CASCADES = 50, 2_000
+STEPS_A_CASCADE, MAX_CASCADES = 50, 2_000
 
 
 class Contagion(NamedTuple):
@@ -88,7 +88,7 @@ def compare_next_adopters(cascades: Cascades) -> dict[str, Any]:
             events,
             rates,
             learned.unprompted if name == "learned" else none,
-            np.flatnonzero(tested)[:MOST_CASCADES],
+            np.flatnonzero(tested)[:MAX_CASCADES],
             asked,
             cascades.window,
         ).T

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adrank.data.ragged import INDEX, lengths_of, offsets_of
-from adrank.runtime.jit import kernel, signed
+from adrank.core.kernels import kernel, signed
+from adrank.core.ragged import INDEX, lengths_of, offsets_of
 
 NO_WEIGHTS = np.empty(0, np.float32)
 
@@ -20,7 +20,7 @@ class Graph(NamedTuple):
     weights: np.ndarray  # float32, or empty
 
     @staticmethod
-    def of(parts: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]], users: int) -> "Graph":
+    def from_edges(parts: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]], users: int) -> Graph:
         """From sources, targets and weights. Of an edge's repeats, the greatest weight counts."""
         offsets = offsets_of(reduce(np.add, (np.bincount(target, minlength=users) for _, target, _ in parts)))
         weights = np.empty(offsets[-1] if len(parts[0][2]) else 0, np.float32)
@@ -37,7 +37,7 @@ class Graph(NamedTuple):
     def degrees(self) -> np.ndarray:
         return lengths_of(self.offsets)
 
-    def reversed(self) -> "Graph":
+    def reversed(self) -> Graph:
         return _reversed(self)
 
     def gathered(self, values: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ class Graph(NamedTuple):
             self.offsets, self.targets, np.ascontiguousarray(values, np.float32).reshape(self.users, -1), True
         ).reshape(values.shape)
 
-    def weighted_cascade(self) -> "Graph":
+    def weighted_cascade(self) -> Graph:
         """Each of a user's k sources gets it with probability 1/k."""
         sources = self.scattered(np.ones(self.users))
         return self._replace(weights=(1 / np.maximum(sources, 1)).astype(np.float32)[self.targets])

@@ -33,7 +33,9 @@ class Known(NamedTuple):
     of_actions: np.ndarray  # (actions, 3): events, those with a child, log reach
 
     @staticmethod
-    def of(cascades: Cascades, wanted: np.ndarray, log_reach: np.ndarray, until: float = np.inf) -> "Known":
+    def from_cascades(
+        cascades: Cascades, wanted: np.ndarray, log_reach: np.ndarray, until: float = np.inf
+    ) -> Known:
         graph, events = cascades.graph, cascades.events
         by_user, by_action = (
             [
@@ -55,7 +57,7 @@ class Known(NamedTuple):
             np.column_stack(by_action),
         )
 
-    def minus(self, part: "Known") -> "Known":
+    def minus(self, part: Known) -> Known:
         return Known(self.of_users - part.of_users, self.of_actions - part.of_actions)
 
     @property

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from adrank.data import checks
-from adrank.data.durations import seconds_of
-from adrank.data.files import Source
-from adrank.data.frames import read_frame
-from adrank.data.money import MAX_MONEY, MICROS
-from adrank.data.network import Edges, Numbering, read_acts, read_edges
-from adrank.data.schema import COSTS, Reading, check_names_used, reading_of
-from adrank.runtime.errors import InputError
-from adrank.runtime.progress import say, warn
+from adrank.core.errors import InputError
+from adrank.core.money import MAX_MONEY, MICROS
+from adrank.core.progress import say, warn
+from adrank.events.history import with_served
+from adrank.io import checks
+from adrank.io.durations import seconds_of
+from adrank.io.files import Source
+from adrank.io.frames import read_frame
+from adrank.io.network import Edges, Numbering, read_acts, read_edges
+from adrank.io.schema import COSTS, ReadOptions, check_names_used, read_options_from
 from adrank.social.cascades import Cascades, Events
 from adrank.social.comparison import SPLITS, compare_split, factors
 from adrank.social.contagion import compare_next_adopters, learn_contagion
@@ -24,9 +25,8 @@ from adrank.social.graph import Graph
 from adrank.social.prediction import expected_log_reach
 from adrank.social.sampling import Dice, simulate_spread
 from adrank.social.seeds import BARRED, GREEDY, choose_seeds, first_affordable
-from adrank.store.history import with_served
 
-MOST_SEEDS, LARGEST_CASCADES = 10_000, 10
+MAX_SEEDS, LARGEST_CASCADES = 10_000, 10
 
 
 def graph_of(edges: list[Edges], users: Numbering, undirected: bool) -> tuple[pl.Series, Graph]:
@@ -35,7 +35,7 @@ def graph_of(edges: list[Edges], users: Numbering, undirected: bool) -> tuple[pl
     for part in edges:
         part.source[:], part.target[:] = places[part.source], places[part.target]
     turned = [(target, source, own) for source, target, own in edges if undirected]
-    return ids, Graph.of([*edges, *turned], len(ids))
+    return ids, Graph.from_edges([*edges, *turned], len(ids))
 
 
 class Network:
@@ -51,7 +51,7 @@ class Network:
         encoding: str | None = None,
     ) -> None:
         """Tables are paths or data frames. `actions` may be a click log. `window` is such as "30d"."""
-        self.window, reading = seconds_of(window), reading_of(columns, ignore, encoding)
+        self.window, reading = seconds_of(window), read_options_from(columns, ignore, encoding)
         users, names, headers = Numbering(), Numbering(), list[str]()
         edges, acts = read_edges(graph, reading, users, headers), None
         in_graph = len(users.index)
@@ -62,7 +62,7 @@ class Network:
         check_names_used(reading, headers)
         self.user_ids, self.graph = graph_of(edges, users, undirected)
         places, (self.action_ids, action_places) = users.in_order()[1], names.in_order()
-        self._events = acts and Events.of(
+        self._events = acts and Events.from_actions(
             places[acts.user], action_places[acts.action], acts.time, len(action_places)
         )
 
@@ -73,7 +73,7 @@ class Network:
     def cascades(self) -> Cascades:
         if not self._events:
             raise InputError("This needs the users' actions. Give --actions.")
-        return Cascades.of(self.graph, self._events, self.window)
+        return Cascades.from_events(self.graph, self._events, self.window)
 
     def _action(self, action_id: object) -> int | None:
         if action_id is None:
@@ -127,16 +127,16 @@ class Network:
         seed: int = 0,
     ) -> dict[str, Any]:
         """Up to `k` users to target. `costs` is a table of `user_id` and `cost`; others are not chosen."""
-        if not (1 <= k <= MOST_SEEDS and 0.005 <= epsilon < GREEDY and seed >= 0):
+        if not (1 <= k <= MAX_SEEDS and 0.005 <= epsilon < GREEDY and seed >= 0):
             raise InputError(
-                f"Give -k from 1 to {MOST_SEEDS:,}, --epsilon from 0.005 to 0.6, and --seed from 0."
+                f"Give -k from 1 to {MAX_SEEDS:,}, --epsilon from 0.005 to 0.6, and --seed from 0."
             )
         if budget is not None and (costs is None or not 0 <= budget <= MAX_MONEY):
             raise InputError(f"A budget needs --costs, and is an amount from 0 to {MAX_MONEY:,}.")
         number, prices, rng = self._action(action), self._costs(costs, exclude), np.random.default_rng(seed)
         graph, source = self._with_probabilities(number)
         funds, k = None if budget is None else round(budget * MICROS), min(k, graph.users)
-        choice, dice = choose_seeds(graph, k, prices, funds, epsilon, rng), Dice.of(graph)
+        choice, dice = choose_seeds(graph, k, prices, funds, epsilon, rng), Dice.from_graph(graph)
 
         def judged(seeds: np.ndarray) -> dict[str, Any]:
             curve, margin = simulate_spread(dice, seeds, rng)
@@ -172,7 +172,7 @@ class Network:
     def _costs(self, source: Source | None, exclude: Sequence[object]) -> np.ndarray:
         users = self.user_ids.to_frame("user_id").with_columns(cost=0)
         if source is not None:
-            frame = read_frame(source, COSTS, Reading())
+            frame = read_frame(source, COSTS, ReadOptions())
             checks.id_is_unique(frame)
             given = frame.values.select("user_id", "cost").unique()
             users = users.drop("cost").join(given, "user_id", "left", maintain_order="left")

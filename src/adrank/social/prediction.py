@@ -8,7 +8,7 @@ from adrank.learn.boosting import TreeRows, grow
 from adrank.social.cascades import Cascades
 from adrank.social.influence import Known, action_columns, moment_columns, user_columns
 
-FOLDS, MOST_ROWS, LEAST_ROWS, BAGS = 8, 600_000, 40, 4
+FOLDS, MAX_ROWS, MIN_ROWS, BAGS = 8, 600_000, 40, 4
 _SETTINGS = {"objective": "regression", "num_leaves": 31, "lambda_l2": 10.0, "max_bin": 255}
 
 # What a row may know: its user alone, its action too, or also the moment in the action's life.
@@ -22,7 +22,7 @@ class Rows(NamedTuple):
     fold: np.ndarray
 
     @staticmethod
-    def joined(parts: list["Rows"]) -> "Rows":
+    def joined(parts: list[Rows]) -> Rows:
         return Rows(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -47,7 +47,7 @@ def thinned(wanted: np.ndarray, most: int) -> np.ndarray:
 
 
 def out_of_fold(
-    cascades: Cascades, log_reach: np.ndarray, wanted: np.ndarray, sight: Sight, most: int = MOST_ROWS
+    cascades: Cascades, log_reach: np.ndarray, wanted: np.ndarray, sight: Sight, most: int = MAX_ROWS
 ) -> tuple[Rows, Known]:
     """The wanted events, each described by the other folds; and what all of them say.
 
@@ -59,10 +59,10 @@ def out_of_fold(
         if sight == "user"
         else lots(events.count, FOLDS, 1)
     )
-    known, parts = Known.of(cascades, wanted, log_reach), []
+    known, parts = Known.from_cascades(cascades, wanted, log_reach), []
     for number in range(FOLDS):
         own = wanted & (fold == number)
-        rows, others = thinned(own, most // FOLDS), known.minus(Known.of(cascades, own, log_reach))
+        rows, others = thinned(own, most // FOLDS), known.minus(Known.from_cascades(cascades, own, log_reach))
         parts.append(
             Rows(rows, described(cascades, others, wanted & ~own, rows, sight), log_reach[rows], fold[rows])
         )
@@ -75,7 +75,7 @@ def predicted(rows: Rows, asked: np.ndarray) -> np.ndarray:
     total = np.full(len(asked), mean)
     for bag in range(BAGS):
         stops = rows.fold % BAGS == bag
-        if min(stops.sum(), (~stops).sum()) >= LEAST_ROWS / BAGS:
+        if min(stops.sum(), (~stops).sum()) >= MIN_ROWS / BAGS:
             fitted, stopping = (
                 TreeRows(rows.columns[own].T, rows.label[own], np.ones(own.sum()), np.full(own.sum(), mean))
                 for own in (~stops, stops)

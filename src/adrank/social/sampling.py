@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.data.ragged import INDEX
-from adrank.runtime.jit import kernel, leaf, signed
-from adrank.runtime.threads import thread_map
+from adrank.core.kernels import kernel, leaf, signed
+from adrank.core.ragged import INDEX
+from adrank.core.threads import thread_map
 from adrank.social.graph import Graph
 
-RUNS_A_JOB, JOBS, MOST_RUNS = 50, 8, 10_000
+RUNS_A_JOB, JOBS, MAX_RUNS = 50, 8, 10_000
 # Simulation stops once the 95% interval is this share of the spread on each side.
 PRECISION = 0.005
 # Past this many edges, skipping to the next success beats a draw for each.
@@ -27,7 +27,7 @@ class Dice(NamedTuple):
     greatest: np.ndarray  # by user, its greatest probability
 
     @staticmethod
-    def of(graph: Graph) -> "Dice":
+    def from_graph(graph: Graph) -> Dice:
         greatest, has = np.zeros(graph.users, np.float32), graph.degrees > 0
         greatest[has] = np.maximum.reduceat(graph.weights, graph.offsets[:-1][has].astype(int))
         return Dice(graph.offsets, graph.targets, graph.weights * np.float32(_ONE), greatest)
@@ -112,6 +112,6 @@ def simulate_spread(dice: Dice, seeds: np.ndarray, rng: np.random.Generator) -> 
         sizes = np.vstack(thread_map(lambda stream: _spreads(dice, seeds, RUNS_A_JOB, stream), streams))
         total, last = total + sizes.sum(axis=0), np.append(last, sizes[:, -1])
         margin = 1.96 * float(last.std(ddof=1)) / math.sqrt(len(last))
-        if margin <= PRECISION * last.mean() or len(last) >= MOST_RUNS:
+        if margin <= PRECISION * last.mean() or len(last) >= MAX_RUNS:
             return total / len(last), margin
     return total, 0.0

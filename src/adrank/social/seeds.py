@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.data.ragged import INDEX
-from adrank.runtime.jit import kernel, signed
-from adrank.runtime.threads import thread_map
+from adrank.core.kernels import kernel, signed
+from adrank.core.ragged import INDEX
+from adrank.core.threads import thread_map
 from adrank.social.graph import Graph
 from adrank.social.sampling import Dice, Samples, sample_sets
 
 GREEDY = 1 - 1 / math.e
 # The guarantee is met long before the seeds stop improving, so a sample has at least this many members.
-LEAST_MEMBERS, MEMBERS_A_USER, MOST_MEMBERS = 2_000_000, 2_000, 400_000_000
-PILOT_SETS, JOBS, MOST_DOUBLINGS, CHECKING_SHARE = 256, 4, 24, 8
+MIN_MEMBERS, MEMBERS_A_USER, MAX_MEMBERS = 2_000_000, 2_000, 400_000_000
+PILOT_SETS, JOBS, MAX_DOUBLINGS, CHECKING_SHARE = 256, 4, 24, 8
 BARRED = -1
 
 
@@ -74,12 +74,12 @@ def choose_seeds(
     graph: Graph, k: int, costs: np.ndarray, budget: int | None, epsilon: float, rng: np.random.Generator
 ) -> Choice:
     """`costs` are whole numbers, and BARRED for users who may not be chosen."""
-    backward = Dice.of(graph.reversed())
+    backward = Dice.from_graph(graph.reversed())
     choosing, checking = _Sample(backward, rng), _Sample(backward, rng)
     choosing.grow_to(PILOT_SETS)
-    sets = max(min(LEAST_MEMBERS, MEMBERS_A_USER * graph.users) * PILOT_SETS // choosing.members, PILOT_SETS)
-    doubt = math.log(2 * MOST_DOUBLINGS * max(graph.users, 100))
-    for doubling in range(MOST_DOUBLINGS):
+    sets = max(min(MIN_MEMBERS, MEMBERS_A_USER * graph.users) * PILOT_SETS // choosing.members, PILOT_SETS)
+    doubt = math.log(2 * MAX_DOUBLINGS * max(graph.users, 100))
+    for doubling in range(MAX_DOUBLINGS):
         choosing.grow_to(sets << doubling)
         checking.grow_to(max((sets << doubling) // max(CHECKING_SHARE >> doubling, 1), PILOT_SETS))
         sample = choosing.whole()
@@ -93,7 +93,7 @@ def choose_seeds(
         least = (math.sqrt(checking.covered(seeds) + 2 * doubt / 9) - math.sqrt(doubt / 2)) ** 2 - doubt / 18
         guarantee = max(least, 0) / checking.sets / most
         wanted = GREEDY - epsilon if budget is None else (1 - epsilon) * covered / max(best, 1)
-        if guarantee >= wanted or not len(seeds) or choosing.members + checking.members > MOST_MEMBERS / 2:
+        if guarantee >= wanted or not len(seeds) or choosing.members + checking.members > MAX_MEMBERS / 2:
             break
     return Choice(seeds, guarantee, choosing.sets)
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.ragged import Sparse, offsets_of, place_in
-from adrank.runtime.errors import InputError
-from adrank.runtime.jit import kernel, leaf, signed
-from adrank.runtime.prefetch import prefetch
+from adrank.core.errors import InputError
+from adrank.core.kernels import kernel, leaf, signed
+from adrank.core.prefetch import prefetch
+from adrank.core.ragged import Sparse, offsets_of, place_in
 
 SHIPPED = Path(__file__).with_name("minilm")
 # Vectors have this length, so that bytes hold them.
@@ -24,7 +24,7 @@ class Embeddings(Struct, dict=True):
     table: np.ndarray  # int8 (tokens, dimensions)
 
     @staticmethod
-    def load(source: str | None) -> "Embeddings":
+    def load(source: str | None) -> Embeddings:
         """From a folder or by its name on the Hugging Face hub. None is the shipped table."""
         from safetensors.numpy import load_file
 
@@ -50,17 +50,21 @@ class Embeddings(Struct, dict=True):
         return embeddings
 
     @cached_property
-    def tokenizer(self) -> Any:
+    def _definition(self) -> Any:
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_str(self.tokenizer_json.tobytes().decode())
-        tokenizer.no_padding()
+        tokenizer.padding = None
         return tokenizer
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return self._definition.compile()
 
     @cached_property
     def _is_wordpiece(self) -> bool:
         """Other tokenizers mark the start of a word, so a word is not its own token."""
-        return type(self.tokenizer.model).__name__ == "WordPiece"
+        return type(self._definition.model).__name__ == "WordPiece"
 
     def row_of(self, word: str) -> int:
         """Of a word in lower case, or else of its singular or its first piece. 0 if there is none."""
@@ -75,9 +79,12 @@ class Embeddings(Struct, dict=True):
             and self._is_wordpiece
         ):
             return [whole]
-        encoded = self.tokenizer.encode(word, add_special_tokens=False)
-        ids = encoded.ids
-        return ids if len(ids) < 2 or encoded.offsets[0][1] >= max(FIRST_PIECE * len(word), 4) else []
+        ids = self.tokenizer.encode(word, add_special_tokens=False).ids
+        if len(ids) < 2:
+            return ids
+        first_piece = self.tokenizer.decode(ids[:1]).strip()
+        is_long = len(first_piece) >= max(FIRST_PIECE * len(word), 4)
+        return ids if is_long and word.startswith(first_piece) else []
 
     def is_word(self, word: str) -> bool:
         """Whether it is one token, but for a plural's ending."""

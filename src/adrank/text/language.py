@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.keys import KEY
-from adrank.data.ragged import INDEX, Sparse, stacked_offsets
-from adrank.data.table import Labels, Strings
-from adrank.runtime.jit import kernel
+from adrank.core.kernels import kernel
+from adrank.core.keys import KEY
+from adrank.core.ragged import INDEX, Sparse, stacked_offsets
+from adrank.core.table import Labels, Strings
 from adrank.text.embeddings import Embeddings, summed_vectors
 from adrank.text.spelling import Speller
 from adrank.text.terms import Document, Lexicon, Terms, outside_column
@@ -17,10 +17,10 @@ from adrank.text.words import Tokeniser
 
 PAGE_TERMS = 48
 # Edit distances work on one machine word.
-MOST_SYMBOLS = 64
+MAX_SYMBOLS = 64
 
 
-class Wording(NamedTuple):
+class Symbols(NamedTuple):
     """The start of each query or title, as words in order and as bytes in lower case."""
 
     word_offsets: np.ndarray
@@ -32,13 +32,13 @@ class Wording(NamedTuple):
 class Texts(Struct):
     terms: Terms
     vectors: np.ndarray  # int8 (rows, dimensions)
-    wording: Wording
+    wording: Symbols
     keywords: Labels | None = None  # of pages, the best first
 
-    def head(self, rows: int) -> "Texts":
+    def head(self, rows: int) -> Texts:
         tfidf, (word_offsets, words, byte_offsets, utf8) = self.terms.tfidf.head(rows), self.wording
         keywords = self.keywords and self.keywords.take(np.arange(rows))
-        wording = Wording(
+        wording = Symbols(
             word_offsets[: rows + 1],
             words[: word_offsets[rows]],
             byte_offsets[: rows + 1],
@@ -48,9 +48,9 @@ class Texts(Struct):
             Terms(tfidf, self.terms.impacts[: len(tfidf.values)]), self.vectors[:rows], wording, keywords
         )
 
-    def stacked(self, lower: "Texts") -> "Texts":
+    def stacked(self, lower: Texts) -> Texts:
         top, bottom = self.wording, lower.wording
-        wording = Wording(
+        wording = Symbols(
             stacked_offsets(top.word_offsets, bottom.word_offsets),
             np.append(top.words, bottom.words),
             stacked_offsets(top.byte_offsets, bottom.byte_offsets),
@@ -63,9 +63,9 @@ class Texts(Struct):
         return Texts(terms, np.vstack([self.vectors, lower.vectors]), wording, keywords)
 
     @staticmethod
-    def none(rows: int) -> "Texts":
+    def none(rows: int) -> Texts:
         empty = Sparse.empty(rows)
-        wording = Wording(empty.offsets, empty.columns, empty.offsets, np.empty(0, np.uint8))
+        wording = Symbols(empty.offsets, empty.columns, empty.offsets, np.empty(0, np.uint8))
         return Texts(Terms(empty, empty.values), np.empty((rows, 0), np.int8), wording)
 
 
@@ -78,7 +78,7 @@ class Language(Struct):
     @staticmethod
     def fit(
         ads: Document, pages: Document, queries: list[str], source: Embeddings | Literal["topics"] | None
-    ) -> tuple["Language", Document]:
+    ) -> tuple[Language, Document]:
         """Also returns the queries' words, after spelling correction."""
         tokeniser = ads.tokeniser
         lexicon, counts = Lexicon.fit(tokeniser, ads, pages)
@@ -86,9 +86,9 @@ class Language(Struct):
         in_ads[lexicon.idf == 0] = len(counts.columns) > 0
         embeddings = source if isinstance(source, Embeddings) and len(counts.columns) else None
         language = Language(
-            lexicon, Speller.of(tokeniser.spelt, lexicon.index, in_ads), np.empty(0), embeddings
+            lexicon, Speller.fit(tokeniser.spelt, lexicon.index, in_ads), np.empty(0), embeddings
         )
-        document = Document.of([language.corrected(queries)], [1.0], tokeniser)
+        document = Document.from_fields([language.corrected(queries)], [1.0], tokeniser)
         language.lexicon = lexicon = lexicon.extended(tokeniser)
         if embeddings:
             language.vectors = embeddings.of_words(lexicon.spellings.tolist())
@@ -98,7 +98,7 @@ class Language(Struct):
             language.vectors = np.empty((len(lexicon), 0), np.int8)
         return language, document
 
-    def extended(self, tokeniser: Tokeniser) -> "Language":
+    def extended(self, tokeniser: Tokeniser) -> Language:
         """With the words of further ads."""
         lexicon = self.lexicon.extended(tokeniser)
         speller = self.speller.extended(np.fromiter(tokeniser.spelt.values(), KEY), lexicon.index)
@@ -125,8 +125,8 @@ class Language(Struct):
         terms = self.lexicon.terms(document, side == "ad", PAGE_TERMS if side == "page" else 2**31)
         gist = document.gist
         vectors = self._vectors((self.lexicon.terms(gist, False) if gist else terms).tfidf, gist or document)
-        first = Strings.of([text[:MOST_SYMBOLS].lower() for text in document.first_field])
-        wording = Wording(*_first_words(*document.words, len(first)), first.offsets, first.utf8)
+        first = Strings.from_texts([text[:MAX_SYMBOLS].lower() for text in document.first_field])
+        wording = Symbols(*_first_words(*document.words, len(first)), first.offsets, first.utf8)
         return Texts(terms, vectors, wording, document.keywords)
 
     def evenly_weighted(self, document: Document) -> np.ndarray:
@@ -151,7 +151,7 @@ class Language(Struct):
 def _first_words(offsets: np.ndarray, keys: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
     own, words = np.zeros(rows + 1, INDEX), np.empty(offsets[rows], INDEX)
     for row in range(rows):
-        own[row + 1] = own[row] + min(offsets[row + 1] - offsets[row], MOST_SYMBOLS)
+        own[row + 1] = own[row] + min(offsets[row + 1] - offsets[row], MAX_SYMBOLS)
         for at in range(own[row + 1] - own[row]):
             words[own[row] + at] = keys[offsets[row] + at]
     return own, words[: own[rows]]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from adrank.data.keys import KEY
-from adrank.data.ragged import place_in
-from adrank.runtime.jit import kernel, leaf
+from adrank.core.kernels import kernel, leaf
+from adrank.core.keys import KEY
+from adrank.core.ragged import place_in
 
 MAX_NESTING, MAX_ATTRIBUTES = 512, 256
 # In bytes x their depth, of which a parser does 250 million a second. Ordinary pages have a twentieth.

@@ -4,14 +4,14 @@ import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from adrank.data.table import Table
-from adrank.runtime.errors import InputError
+from adrank.core.errors import InputError
+from adrank.core.table import Table
 from adrank.text.markup import markup_problem
 
 MAX_PAGE_CHARACTERS = 5_000_000
 # Only the start of a longer text is read.
 READ_CHARACTERS, TITLE_CHARACTERS, LEAD_CHARACTERS = 100_000, 1_000, 400
-MOST_NODES = 500
+MAX_NODES = 500
 _MAIN: dict[str, Any] = {"alt_texts": False, "list_bullets": False, "comments": False, "post_meta": False}
 _DESCRIPTION = 'meta[name="description" i], meta[property="og:description"]'
 # What is left of a consent banner or an ad slot that no class name gave away.
@@ -71,7 +71,7 @@ def _from_html(html: str, text: str) -> PageText:
 
     def in_main_text(selector: str) -> str:
         """Or else menus would count."""
-        nodes = tree.document.query_selector_all(selector)[:MOST_NODES]
+        nodes = tree.document.query_selector_all(selector)[:MAX_NODES]
         lines = (" ".join((node.text or "")[:TITLE_CHARACTERS].split()) for node in nodes)
         return "\n".join(line for line in dict.fromkeys(lines) if line and line in main)
 

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.keys import KEY, KeyIndex, keys_of
-from adrank.data.table import Strings
-from adrank.runtime.jit import kernel, signed
+from adrank.core.kernels import kernel, signed
+from adrank.core.keys import KEY, KeyIndex, keys_of
+from adrank.core.table import Strings
 from adrank.text.words import spellings, stem
 
 SHORTEST, TWO_EDITS_FROM, LONGEST, SHORTEST_PART = 4, 6, 30, 3
-MOST_WORDS, REMEMBERED_WORDS = 32, 200_000
+MAX_WORDS, REMEMBERED_WORDS = 32, 200_000
 IN_ADS, OTHER_WORD, CORRECTED, NONSENSE = range(4)
 COMMONNESS = 0.08
 _LETTERS = re.compile(rf"[^\W\d_]{{{SHORTEST},}}")
@@ -29,7 +29,7 @@ class Speller(Struct, dict=True):
     starts: np.ndarray  # by length, into words
 
     @staticmethod
-    def of(spelt: dict[str, int], stems: KeyIndex, stem_counts: np.ndarray) -> "Speller":
+    def fit(spelt: dict[str, int], stems: KeyIndex, stem_counts: np.ndarray) -> Speller:
         """`spelt` maps each word of the ads to its stem's key."""
         words = sorted(
             (word for word in spelt if word.isalpha() and SHORTEST - 1 <= len(word) <= LONGEST),
@@ -41,13 +41,13 @@ class Speller(Struct, dict=True):
         return Speller(
             stems,
             stem_counts,
-            Strings.of(words),
+            Strings.from_texts(words),
             counts,
             np.array(list(map(_letters, words)), np.uint32),
             starts,
         )
 
-    def extended(self, keys: np.ndarray, stems: KeyIndex) -> "Speller":
+    def extended(self, keys: np.ndarray, stems: KeyIndex) -> Speller:
         """Leaves these words of further ads alone. `stems` holds them after its own."""
         counts = np.zeros(len(stems) + 1, np.int32)
         counts[: len(self.stems)] = self.stem_counts[:-1]
@@ -64,7 +64,7 @@ class Speller(Struct, dict=True):
         known = self._verdicts
         text = self._joined(text)
         words = [word for word in dict.fromkeys(_LETTERS.findall(text)) if len(word) <= 2 * LONGEST][
-            :MOST_WORDS
+            :MAX_WORDS
         ]
         for word in words:
             if word not in known:
@@ -77,7 +77,7 @@ class Speller(Struct, dict=True):
 
     def _joined(self, text: str) -> str:
         """`cook top` becomes `cooktop` where more ads write that than have one of its parts."""
-        parts = text.split(maxsplit=MOST_WORDS)
+        parts = text.split(maxsplit=MAX_WORDS)
         pairs = [at for at in range(len(parts) - 1) if _could_join(parts[at] + parts[at + 1])]
         if not pairs:
             return text

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from adrank.data.keys import KEY, KeyIndex, slot_of
-from adrank.data.ragged import Sparse, sort_start
-from adrank.data.table import Labels, Strings
-from adrank.runtime.jit import kernel, signed
+from adrank.core.kernels import kernel, signed
+from adrank.core.keys import KEY, KeyIndex, slot_of
+from adrank.core.ragged import Sparse, sort_start
+from adrank.core.table import Labels, Strings
 from adrank.text.words import STOP_WORDS, Tokeniser, Words
 
 K1, B = 0.9, 0.75
@@ -23,11 +23,13 @@ class Document(NamedTuple):
     weights: np.ndarray  # for each field
     first_field: Sequence[str]
     tokeniser: Tokeniser
-    gist: "Document | None" = None  # the words that make its vector, where not all do
+    gist: Document | None = None  # the words that make its vector, where not all do
     keywords: Labels | None = None
 
     @staticmethod
-    def of(fields: Sequence[Sequence[str]], weights: Sequence[float], tokeniser: Tokeniser) -> "Document":
+    def from_fields(
+        fields: Sequence[Sequence[str]], weights: Sequence[float], tokeniser: Tokeniser
+    ) -> Document:
         words = tokeniser.words([text for field in fields for text in field])
         return Document(words, np.array(weights), fields[0], tokeniser)
 
@@ -46,11 +48,11 @@ class Lexicon(Struct):
     mean_length: float
 
     @staticmethod
-    def fit(tokeniser: Tokeniser, ads: Document, pages: Document) -> tuple["Lexicon", Sparse]:
+    def fit(tokeniser: Tokeniser, ads: Document, pages: Document) -> tuple[Lexicon, Sparse]:
         """Holds every word met so far, with its rarity among ads and pages. Also returns the ads' counts."""
         stop_keys = tokeniser.words([STOP_WORDS]).keys
         spelt = {key: word for word, key in reversed(tokeniser.spelt.items())}
-        index = KeyIndex.of(np.fromiter(reversed(spelt), KEY))
+        index = KeyIndex.from_keys(np.fromiter(reversed(spelt), KEY))
         idf = np.ones(len(index) + 1, np.float32)
         idf[index.find(stop_keys)] = 0
         counted = [_counts(*part.words, part.weights, index.keys, index.slots, idf) for part in (ads, pages)]
@@ -58,9 +60,9 @@ class Lexicon(Struct):
         filled = [int(np.count_nonzero(np.diff(counts.offsets))) for counts in counted]
         idf *= np.log1p((sum(filled) - holding + 0.5) / (holding + 0.5))
         mean_length = max(float(counted[0].values.sum(dtype=float)) / max(filled[0], 1), 1.0)
-        return Lexicon(index, Strings.of(reversed(spelt.values())), idf, mean_length), counted[0]
+        return Lexicon(index, Strings.from_texts(reversed(spelt.values())), idf, mean_length), counted[0]
 
-    def extended(self, tokeniser: Tokeniser) -> "Lexicon":
+    def extended(self, tokeniser: Tokeniser) -> Lexicon:
         """With the words met since, which are as rare as can be."""
         index, numbers = self.index.extended(np.fromiter(tokeniser.spelt.values(), KEY))
         new = {
@@ -69,7 +71,7 @@ class Lexicon(Struct):
             if number >= len(self)
         }
         idf = np.append(self.idf, np.full(len(new), self.idf[-1]))
-        return Lexicon(index, self.spellings.stacked(Strings.of(new.values())), idf, self.mean_length)
+        return Lexicon(index, self.spellings.stacked(Strings.from_texts(new.values())), idf, self.mean_length)
 
     def __len__(self) -> int:
         return len(self.index)

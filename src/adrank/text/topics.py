@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from adrank.data.ragged import Sparse
+from adrank.core.ragged import Sparse
 from adrank.text.embeddings import UNIT
 
-TOPICS, MOST_ADS = 96, 60_000
+TOPICS, MAX_ADS = 96, 60_000
 
 
 def topic_vectors(counts: Sparse, words: int) -> np.ndarray:
@@ -13,7 +13,7 @@ def topic_vectors(counts: Sparse, words: int) -> np.ndarray:
     from sklearn.decomposition import LatentDirichletAllocation
 
     matrix = csr_array((counts.values, counts.columns, counts.offsets), (counts.rows, words), float)
-    model = LatentDirichletAllocation(TOPICS, random_state=0).fit(matrix[:: -(-counts.rows // MOST_ADS)])
+    model = LatentDirichletAllocation(TOPICS, random_state=0).fit(matrix[:: -(-counts.rows // MAX_ADS)])
     # Less the prior, so that a word that no ad has gets no topic.
     seen = np.maximum(model.components_.T - model.topic_word_prior_, 0)
     return np.rint(UNIT * seen / np.maximum(np.linalg.norm(seen, axis=1, keepdims=True), 1e-3)).astype(

@@ -12,8 +12,8 @@ import numpy as np
 import Stemmer
 from xxhash import xxh3_64_intdigest
 
-from adrank.data.keys import KEY
-from adrank.data.ragged import INDEX
+from adrank.core.keys import KEY
+from adrank.core.ragged import INDEX
 
 STEMMER_VERSION = Stemmer.version()
 STOP_WORDS = (

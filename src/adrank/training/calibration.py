@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from adrank.data.batch import Batch
-from adrank.data.ragged import INDEX, Sparse, lengths_of
+from adrank.core.batch import Batch
+from adrank.core.ragged import INDEX, Sparse, lengths_of
 from adrank.features.exposure import PLACES, places_of
 from adrank.features.lists import list_columns
 from adrank.learn.design import SHARD_ROWS, Design, Shard
@@ -14,7 +14,7 @@ from adrank.learn.losses import Loss
 from adrank.learn.newton import minimise
 from adrank.learn.objective import Objective
 from adrank.metrics.clicks import log_losses, sigmoid
-from adrank.model.scorer import ListStage, Scorer
+from adrank.models.scorer import ListStage, Scorer
 from adrank.training.examples import Examples
 from adrank.training.linear import Linear
 from adrank.training.methods import POINTWISE

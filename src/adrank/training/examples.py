@@ -9,37 +9,37 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adrank.data.batch import Batch
-from adrank.data.ragged import INDEX, Sparse, take_runs
-from adrank.features.encoding import Scene
+from adrank.core.batch import Batch
+from adrank.core.cluster import current, fetched
+from adrank.core.mapped import MappedArrays, release_mapped, releasing
+from adrank.core.ragged import INDEX, Sparse, take_runs
+from adrank.core.threads import ahead, thread_map
+from adrank.features.encoding import EncodedTables
 from adrank.features.features import Features
-from adrank.features.placement import Placement
+from adrank.features.position import PositionTerms
 from adrank.learn.design import SHARD_ROWS, Design, Shard
-from adrank.runtime.cluster import current, fetched
-from adrank.runtime.mapped import MappedArrays, release_mapped, releasing
-from adrank.runtime.threads import ahead, thread_map
-from adrank.training.folds import History
+from adrank.training.folds import CountHistory
 
 
-class Piece(NamedTuple):
+class ExampleShard(NamedTuple):
     fold: int
     batch: Batch
     dense: np.ndarray  # the features' dense columns and a spare one
     shard: Shard  # its dense columns are the placement's and then the linear ones
     remote: Any = None  # with a cluster, the same shard on a worker
 
-    def changed(self, change: Callable[..., Shard], *arguments: Any) -> "Piece":
+    def changed(self, change: Callable[..., Shard], *arguments: Any) -> ExampleShard:
         cluster = current.get()
         remote = cluster and self.remote and cluster.task(change, self.remote, *arguments)
         return self._replace(shard=change(self.shard, *arguments), remote=remote)
 
-    def on_disk(self, disk: MappedArrays, placement: Placement) -> "Piece":
+    def on_disk(self, disk: MappedArrays, placement: PositionTerms) -> ExampleShard:
         shard, dense = self.shard, disk.copy(np.vstack([self.shard.dense[: placement.width], self.dense]))
         by_row, by_request = (Sparse(*map(disk.copy, part)) for part in (shard.by_row, shard.by_request))
         shard = shard._replace(dense=dense[: len(shard.dense)], by_row=by_row, by_request=by_request)
         return self._replace(dense=dense[placement.width :], shard=shard)
 
-    def where(self, wanted: np.ndarray) -> "Piece":
+    def where(self, wanted: np.ndarray) -> ExampleShard:
         """The requests for which `wanted` holds."""
         if wanted.all():
             return self
@@ -52,11 +52,11 @@ class Piece(NamedTuple):
 
 @dataclass
 class Examples:
-    pieces: list[Piece]
+    pieces: list[ExampleShard]
     items: Sparse
     used: np.ndarray  # for each sparse column of the design, the features' sparse column
     features: Features  # with the counts that come after these examples
-    placement: Placement
+    placement: PositionTerms
     piece_count: int  # before any were left out
 
     @property
@@ -70,18 +70,18 @@ class Examples:
     def batch(self) -> Batch:
         return Batch.joined([piece.batch for piece in self.pieces])
 
-    def of_folds(self, folds: Container[int]) -> "Examples":
+    def of_folds(self, folds: Container[int]) -> Examples:
         return replace(self, pieces=[piece for piece in self.pieces if piece.fold in folds])
 
-    def where(self, wanted: Callable[[Batch], np.ndarray]) -> "Examples":
+    def where(self, wanted: Callable[[Batch], np.ndarray]) -> Examples:
         pieces = thread_map(releasing(lambda piece: piece.where(wanted(piece.batch))), self.pieces)
         return replace(self, pieces=[piece for piece in pieces if piece.batch.rows])
 
 
-def make_examples(history: History, placement: Placement, folds: int, counted: int) -> Examples:
-    pieces: list[Piece] = []
-    cluster, scene, disk = current.get(), history.scene, MappedArrays()
-    held = cluster and cluster.held(scene)
+def make_examples(history: CountHistory, placement: PositionTerms, folds: int, counted: int) -> Examples:
+    pieces: list[ExampleShard] = []
+    cluster, encoded_tables, disk = current.get(), history.encoded_tables, MappedArrays()
+    held = cluster and cluster.held(encoded_tables)
     for period in ahead(history.periods(folds, counted)):
         # Two shards at least, for two threads.
         cuts = period.batch.shard_cuts(min(SHARD_ROWS, max(period.batch.rows // 2 + 1, SHARD_ROWS // 8)))
@@ -96,17 +96,19 @@ def make_examples(history: History, placement: Placement, folds: int, counted: i
             pieces += [fetched(one)._replace(remote=cluster.task(attrgetter("shard"), one)) for one in made]
         else:
             pieces += thread_map(
-                lambda part: _piece(scene, placement, part.features, part.fold, part.batch, part.hidden),
+                lambda part: _piece(
+                    encoded_tables, placement, part.features, part.fold, part.batch, part.hidden
+                ),
                 parts,
             )
         if history.stream.logs.spool.is_long:
             pieces[start:] = [piece.on_disk(disk, placement) for piece in pieces[start:]]
-    features, ads = history.features, history.scene.ad
+    features, ads = history.features, history.encoded_tables.ad
     shown = np.zeros(2 * len(ads.keys), bool)
     for piece in pieces:
         shown[piece.shard.item] = True
     item_of = (np.cumsum(shown) - 1).astype(INDEX)
-    blocks = features.columns(pieces[0].batch.slice(0, 1), history.scene).blocks
+    blocks = features.columns(pieces[0].batch.slice(0, 1), history.encoded_tables).blocks
     known, hidden = (
         Sparse.side_by_side(
             [(block.matrix.take(rows), span.start) for block, span in blocks if block.per == "ad"], len(rows)
@@ -149,9 +151,14 @@ def _compacted(shard: Shard, column_of: np.ndarray, item_of: np.ndarray) -> Shar
 
 
 def _piece(
-    scene: Scene, placement: Placement, features: Features, fold: int, batch: Batch, hidden: np.ndarray
-) -> Piece:
-    columns = features.columns(batch, scene, spare=1)
+    encoded_tables: EncodedTables,
+    placement: PositionTerms,
+    features: Features,
+    fold: int,
+    batch: Batch,
+    hidden: np.ndarray,
+) -> ExampleShard:
+    columns = features.columns(batch, encoded_tables, spare=1)
     # One array, of which the solver's and the trees' columns are overlapping views.
     dense = np.vstack([placement.columns(batch.position, batch.spread(batch.depth)), columns.dense])
 
@@ -168,4 +175,4 @@ def _piece(
     # A hidden ad is an item of its own, which lacks the ad's id.
     item = batch.ad + INDEX(len(hidden)) * hidden[batch.ad]
     shard = Shard(batch.offsets, linear, by_row, by_request, item, batch.label, batch.weight)
-    return Piece(fold, batch, dense[placement.width :], shard)
+    return ExampleShard(fold, batch, dense[placement.width :], shard)

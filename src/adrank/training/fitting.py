@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import structs
 
-from adrank.data.batch import Batch
+from adrank.core.batch import Batch
+from adrank.core.progress import say
 from adrank.features.features import choose_features
-from adrank.features.placement import Placement
+from adrank.features.position import PositionTerms
 from adrank.features.relevance import relevance_weights
 from adrank.learn.boosting import TreeRows
 from adrank.learn.forest import Trees
 from adrank.metrics.clicks import sigmoid
-from adrank.model.scorer import Scorer, weighted_sum
-from adrank.runtime.progress import say
+from adrank.models.scorer import Scorer, weighted_sum
 from adrank.training.calibration import (
     Calibration,
     fit_last_stage,
@@ -24,10 +24,10 @@ from adrank.training.calibration import (
     position_against_score,
 )
 from adrank.training.examples import Examples, make_examples
-from adrank.training.folds import History
+from adrank.training.folds import CountHistory
 from adrank.training.linear import Linear, choose_linear, fit_linear, fitted_on
 from adrank.training.methods import POINTWISE, Method
-from adrank.training.preparation import Prepared
+from adrank.training.preparation import TrainingData
 from adrank.training.sigmoid import matching_level, search_slope
 from adrank.training.stacking import beat_chance, grow_trees, held_out_rows, tree_rows
 
@@ -35,7 +35,7 @@ VALIDATION_FOLDS = 2
 
 
 @dataclass
-class Material:
+class TrainingSplits:
     """The first `folds` eighths of a log. The last two of them validate."""
 
     for_choosing: Examples  # no training row's features see a validation label
@@ -46,19 +46,21 @@ class Material:
     relevance: dict[str, np.ndarray]
 
     @staticmethod
-    def of(prepared: Prepared, extended: bool, folds: int) -> "Material":
+    def from_data(prepared: TrainingData, extended: bool, folds: int) -> TrainingSplits:
         say("Building features")
-        stream, scene = prepared.stream, prepared.scene
+        stream, encoded_tables = prepared.stream, prepared.encoded_tables
         assert stream
         batch, timed = stream.sample, stream.timed
         features = choose_features(
-            prepared.vocabulary, batch, scene, extended, timed, prepared.friends, stream.rows
+            prepared.vocabulary, batch, encoded_tables, extended, timed, prepared.friends, stream.rows
         )
-        history = History(features, stream, scene, hiding=extended)
-        placement = Placement.of(batch)
+        history = CountHistory(features, stream, encoded_tables, hiding=extended)
+        placement = PositionTerms.fit(batch)
         final = make_examples(history, placement, folds, folds)
         first = final if timed else make_examples(history, placement, folds, folds - VALIDATION_FOLDS)
-        return Material(first, final, folds, timed, prepared.has_lists, relevance_weights(prepared.retrieval))
+        return TrainingSplits(
+            first, final, folds, timed, prepared.has_lists, relevance_weights(prepared.retrieval)
+        )
 
     @cached_property
     def training(self) -> Examples:
@@ -68,7 +70,7 @@ class Material:
     def validation(self) -> Examples:
         return self.for_choosing.of_folds(range(self.folds - VALIDATION_FOLDS, self.folds))
 
-    def where(self, wanted: Callable[[Batch], np.ndarray]) -> "Material":
+    def where(self, wanted: Callable[[Batch], np.ndarray]) -> TrainingSplits:
         final = self.for_refit.where(wanted)
         return replace(
             self, for_choosing=final if self.timed else self.for_choosing.where(wanted), for_refit=final
@@ -81,23 +83,23 @@ class Fitted(NamedTuple):
     validation_ctr: np.ndarray  # from before the refit
 
 
-def fit_method(material: Material, method: Method, C: float | None = None) -> Fitted:
-    training, validation, everything = material.training, material.validation, material.for_refit
-    if not material.has_lists and method.requests == "all":
+def fit_method(splits: TrainingSplits, method: Method, C: float | None = None) -> Fitted:
+    training, validation, everything = splits.training, splits.validation, splits.for_refit
+    if not splits.has_lists and method.requests == "all":
         method = method._replace(losses=(POINTWISE,))
     chosen = choose_linear(fitted_on(training, method), validation, method, C)
     calibration, ctr, trees = Calibration(), np.empty(0), None
     if validation.pieces:
         if method.trees:
-            parts = held_out_rows(training, chosen, material.folds - VALIDATION_FOLDS, material.timed)
+            parts = held_out_rows(training, chosen, splits.folds - VALIDATION_FOLDS, splits.timed)
             parts.append(tree_rows(validation, chosen))
             trees = grow_trees(training, parts[:-1], parts[-1])
             trees = trees if trees and beat_chance(trees, parts[-1]) else None
-        calibration, ctr = _calibrate(material, method, chosen, trees)
+        calibration, ctr = _calibrate(splits, method, chosen, trees)
     final = fit_linear(fitted_on(everything, method), chosen.loss, chosen.C, chosen.weights)
-    trees = _regrow(material, chosen, parts, trees) if trees and calibration.tree_share else None
+    trees = _regrow(splits, chosen, parts, trees) if trees and calibration.tree_share else None
     if method.level != "own":
-        calibration.level += _level_after_refit(material, method, _Stack(final, trees, calibration), ctr)
+        calibration.level += _level_after_refit(splits, method, _Stack(final, trees, calibration), ctr)
     scorer = calibration.scorer(everything, final)
     scorer.trees = trees
     settings = {
@@ -111,18 +113,18 @@ def fit_method(material: Material, method: Method, C: float | None = None) -> Fi
     return Fitted(scorer, settings, ctr)
 
 
-def _regrow(material: Material, chosen: Linear, parts: list[TreeRows], trees: Trees) -> Trees | None:
-    if not material.timed:
-        parts = held_out_rows(material.for_refit, chosen, material.folds, timed=False)
-    rounds = round(len(trees.forest.leaves) * material.folds / (material.folds - 1))
-    return grow_trees(material.for_refit, parts, rounds)
+def _regrow(splits: TrainingSplits, chosen: Linear, parts: list[TreeRows], trees: Trees) -> Trees | None:
+    if not splits.timed:
+        parts = held_out_rows(splits.for_refit, chosen, splits.folds, timed=False)
+    rounds = round(len(trees.forest.leaves) * splits.folds / (splits.folds - 1))
+    return grow_trees(splits.for_refit, parts, rounds)
 
 
 def _calibrate(
-    material: Material, method: Method, chosen: Linear, trees: Trees | None
+    splits: TrainingSplits, method: Method, chosen: Linear, trees: Trees | None
 ) -> tuple[Calibration, np.ndarray]:
     """Also returns the click rates that it gives the validation rows."""
-    validation = material.validation
+    validation = splits.validation
     batch = validation.batch()
     if method.level == "own":
         return Calibration(), sigmoid(chosen.logits(validation))
@@ -130,13 +132,13 @@ def _calibrate(
         calibration = Calibration(placement_share=position_against_score(validation, chosen))
         slope = search_slope(calibration.linear_logits(validation, chosen), batch)
         calibration = Calibration(slope, placement_share=slope * calibration.placement_share)
-        history = material.training if material.training.pieces else validation
+        history = splits.training if splits.training.pieces else validation
         calibration.level = matching_level(calibration.linear_logits(history, chosen), history.batch())
         return calibration, sigmoid(calibration.linear_logits(validation, chosen) + calibration.level)
     stack = _Stack(chosen, trees, Calibration())
     dense, from_trees = stack.tree_scores(validation)
     stack.calibration = fit_last_stage(validation, chosen, from_trees)
-    if material.has_lists:
+    if splits.has_lists:
         stack.calibration.lists = fit_list_stage(
             validation, *stack.logits_and_scores(validation, dense, from_trees)
         )
@@ -144,14 +146,14 @@ def _calibrate(
 
 
 def _level_after_refit(
-    material: Material, method: Method, stack: "_Stack", validation_ctr: np.ndarray
+    splits: TrainingSplits, method: Method, stack: _Stack, validation_ctr: np.ndarray
 ) -> float:
     """The refit has taken in what the last stage corrected for, so the level is set again.
 
     With time it follows the latest quarter as the last stage judged it; otherwise it matches the whole log.
     """
-    recent = material.timed and method.level == "last stage" and len(validation_ctr) > 0
-    examples = material.validation if recent else material.for_refit
+    recent = splits.timed and method.level == "last stage" and len(validation_ctr) > 0
+    examples = splits.validation if recent else splits.for_refit
     batch = examples.batch()
     if method.level == "sigmoid":
         return matching_level(

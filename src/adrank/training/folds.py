@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.data.batch import Batch
-from adrank.data.calendar import DAY
-from adrank.data.keys import KEY
-from adrank.data.seen import Seen
-from adrank.data.stream import Stream
-from adrank.features.encoding import Scene
+from adrank.core.batch import Batch
+from adrank.core.calendar import DAY
+from adrank.core.keys import KEY
+from adrank.features.encoding import EncodedTables
 from adrank.features.features import Features
+from adrank.io.clicklog.stream import Stream
+from adrank.io.clicklog.watermark import Watermark
 
 FOLDS, LOTS = 8, 24
-MOST_PERIODS, COUNTED_ROWS = 28, 2_000_000
+MAX_PERIODS, COUNTED_ROWS = 28, 2_000_000
 # A recent count loses half its weight over this share of the log's time.
 HALF_LIFE = 0.125
 
@@ -46,15 +46,26 @@ class Period(NamedTuple):
     hidden: np.ndarray  # for each ad, whether those counts leave it out
 
 
-class History:
+class CountHistory:
     """Goes through the first `folds` folds. Afterwards `features` has counted the first `counted` of them."""
 
-    def __init__(self, features: Features, stream: Stream, scene: Scene, hiding: bool) -> None:
+    def __init__(
+        self, features: Features, stream: Stream, encoded_tables: EncodedTables, hiding: bool
+    ) -> None:
         self.stream, batch, timed = stream, stream.sample, stream.timed
         self.empty = self.features = features
-        self.batch, self.scene, self.timed, self.cuts = batch, scene, timed, fold_cuts(batch, timed)
+        self.batch, self.encoded_tables, self.timed, self.cuts = (
+            batch,
+            encoded_tables,
+            timed,
+            fold_cuts(batch, timed),
+        )
         # Each ad draws a lot. It is hidden in that fold, or with time in the first half if the lot is 0 or 1.
-        self.lots = (scene.ad.keys >> KEY(48)) % KEY(LOTS) if hiding else np.full(len(scene.ad.keys), LOTS)
+        self.lots = (
+            (encoded_tables.ad.keys >> KEY(48)) % KEY(LOTS)
+            if hiding
+            else np.full(len(encoded_tables.ad.keys), LOTS)
+        )
 
     def periods(self, folds: int, counted: int) -> Iterator[Period]:
         """With time, validation folds count too: no training row comes after them."""
@@ -65,7 +76,7 @@ class History:
         span = time[-1] - time[0]
         if span >= FOLDS * DAY:
             starts = np.flatnonzero(np.diff(time // DAY)) + 1
-            starts = starts[:: -(-len(starts) // MOST_PERIODS)]
+            starts = starts[:: -(-len(starts) // MAX_PERIODS)]
         else:
             starts = np.searchsorted(time, time[np.arange(2 * FOLDS) * len(time) // (2 * FOLDS)])
         bounds = np.union1d(starts[starts < end], [0, end])
@@ -92,9 +103,15 @@ class History:
         waiting: list[Batch] = []
         for shard in shards:
             if sum(one.rows for one in waiting) > COUNTED_ROWS:
-                features, waiting, fade = features.counted(Batch.joined(waiting), self.scene, fade), [], 1.0
+                features, waiting, fade = (
+                    features.counted(Batch.joined(waiting), self.encoded_tables, fade),
+                    [],
+                    1.0,
+                )
             waiting.append(shard)
-        return features.counted(waiting[0] if len(waiting) == 1 else Batch.joined(waiting), self.scene, fade)
+        return features.counted(
+            waiting[0] if len(waiting) == 1 else Batch.joined(waiting), self.encoded_tables, fade
+        )
 
     def _crossed(self, folds: int, counted: int) -> Iterator[Period]:
         self.features = self._counted(self.empty, self.stream.shards(0, self.cuts[counted]))
@@ -109,11 +126,13 @@ class History:
                 yield Period(fold, self.batch.slice(start, stop), features, hidden)
 
 
-class Continuation(History):
+class Continuation(CountHistory):
     """A new log after a model's own. All of it sees that model's counts, as it did when it was served."""
 
-    def __init__(self, features: Features, stream: Stream, scene: Scene, seen: Seen | None) -> None:
-        super().__init__(features, stream, scene, hiding=False)
+    def __init__(
+        self, features: Features, stream: Stream, encoded_tables: EncodedTables, seen: Watermark | None
+    ) -> None:
+        super().__init__(features, stream, encoded_tables, hiding=False)
         self.fade = 1.0
         if (
             seen

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.data.batch import Batch
-from adrank.data.ragged import Sparse, run_sums
+from adrank.core.batch import Batch
+from adrank.core.cluster import current
+from adrank.core.ragged import Sparse, run_sums
 from adrank.learn.design import Shard
 from adrank.learn.losses import SQUARED_HINGE, Loss
 from adrank.learn.newton import minimise
 from adrank.learn.objective import Objective, design_scores
 from adrank.learn.remote import RemoteObjective
 from adrank.metrics.clicks import log_losses, logit, sigmoid
-from adrank.runtime.cluster import current
-from adrank.training.examples import Examples, Piece
+from adrank.training.examples import Examples, ExampleShard
 from adrank.training.methods import Method
 from adrank.training.sigmoid import micro_log_losses, search_slope
 
-C_STEP, MOST_STEPS = 4.0, 5
-LEAST_VALIDATION_CLICKS = 10
+C_STEP, MAX_STEPS = 4.0, 5
+MIN_VALIDATION_CLICKS = 10
 TOLERANCE = 2e-4
 # Dense columns are of order 1. They are few and each says much, so they are held back less.
 DENSE_PENALTY = 0.3
@@ -51,7 +51,7 @@ def fitted_on(examples: Examples, method: Method) -> Examples:
     clicked = [piece.batch.clicked() for piece in examples.pieces]
     hits, requests = sum(map(np.sum, clicked)), sum(map(len, clicked))
     rate = min(1.0, max(hits, 1) / max(requests - hits, 1))
-    rng, pieces = np.random.default_rng(0), list[Piece]()
+    rng, pieces = np.random.default_rng(0), list[ExampleShard]()
     for piece, has_click in zip(examples.pieces, clicked, strict=True):
         weight = piece.batch.weight / piece.batch.spread(np.where(has_click, 1, rate)).astype(np.float32)
         weighted = piece.changed(_weighted, weight)
@@ -95,7 +95,7 @@ def choose_linear(training: Examples, validation: Examples, method: Method, C: f
     """Walks C up or down from a usual value while validation improves, then tries the other losses."""
     loss = method.losses[0]
     best = fit_linear(training, loss, C or (0.001 if loss.pairs or method.level == "sigmoid" else 0.016))
-    if sum(piece.batch.clicks.sum() for piece in validation.pieces) < LEAST_VALIDATION_CLICKS:
+    if sum(piece.batch.clicks.sum() for piece in validation.pieces) < MIN_VALIDATION_CLICKS:
         return best
     costs_of = _validation_costs(validation, method)
     costs = costs_of(best)
@@ -113,7 +113,7 @@ def choose_linear(training: Examples, validation: Examples, method: Method, C: f
     # A looser model has to win by more than chance.
     for factor, margin in ((C_STEP, 0.5), (1 / C_STEP, 0.0)) if C is None else ():
         steps = 0
-        while steps < MOST_STEPS and improved(loss, best.C * factor, margin):
+        while steps < MAX_STEPS and improved(loss, best.C * factor, margin):
             steps += 1
         if steps:
             break

@@ -2,8 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from adrank.core.errors import InputError
 from adrank.learn.losses import LOGISTIC, MARGINS, SQUARED_HINGE, Loss
-from adrank.runtime.errors import InputError
 
 POINTWISE, COMBINED = Loss(points=LOGISTIC), Loss(points=LOGISTIC, softmax=True)
 

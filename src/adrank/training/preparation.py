@@ -5,33 +5,33 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from adrank.data import checks
-from adrank.data.batch import Batch
-from adrank.data.entities import read_entities
-from adrank.data.frames import Frame
-from adrank.data.keys import KeyIndex
-from adrank.data.log import Logs
-from adrank.data.ragged import INDEX
-from adrank.data.rows import table_of
-from adrank.data.schema import ADS, PAGES, USERS, Reading, check_names_used
-from adrank.data.seen import Seen
-from adrank.data.spool import Spool
-from adrank.data.stream import Stream
-from adrank.data.table import Table
-from adrank.data.taxonomy import read_taxonomy
+from adrank.core.batch import Batch
+from adrank.core.keys import KeyIndex
+from adrank.core.progress import say
+from adrank.core.ragged import INDEX
+from adrank.core.table import Table
+from adrank.core.threads import both
 from adrank.features.documents import ad_document
 from adrank.features.encoding import (
     BLANK,
     NOBODY,
-    Catalog,
-    Scene,
+    EncodedTables,
+    EntityTable,
     Vocabulary,
     query_table,
 )
 from adrank.features.friends import Friends
-from adrank.model.content import Content
-from adrank.runtime.progress import say
-from adrank.runtime.threads import both
+from adrank.io import checks
+from adrank.io.clicklog.shards import ClickLog
+from adrank.io.clicklog.spool import Spool
+from adrank.io.clicklog.stream import Stream
+from adrank.io.clicklog.watermark import Watermark
+from adrank.io.entities import read_entities
+from adrank.io.frames import Frame
+from adrank.io.rows import table_of
+from adrank.io.schema import ADS, PAGES, USERS, ReadOptions, check_names_used
+from adrank.io.taxonomy import read_taxonomy
+from adrank.models.artifact import ModelArtifact
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
 from adrank.training.sources import Sources, from_servers, read_friends
@@ -39,16 +39,16 @@ from adrank.training.vocabularies import carry_vocabulary, fit_vocabulary
 
 
 @dataclass
-class Prepared:
+class TrainingData:
     stream: Stream | None
     frames: list[Frame]
-    reading: Reading
+    reading: ReadOptions
     ads: Table  # the inventory: the first rows of `scene.ad`, followed there by NOBODY's
     ads_are_listed: bool
     vocabulary: Vocabulary
-    catalogs: dict[str, Catalog]
+    catalogs: dict[str, EntityTable]
     site_names: list[str]
-    scene: Scene
+    encoded_tables: EncodedTables
     has_lists: bool
     retrieval: list[str]
     friends: Friends | None
@@ -63,8 +63,8 @@ class Prepared:
 
 
 def prepare(
-    sources: Sources, reading: Reading, old: Content | None = None, most_rows: float | None = None
-) -> Prepared:
+    sources: Sources, reading: ReadOptions, old: ModelArtifact | None = None, max_rows: float | None = None
+) -> TrainingData:
     """With `old`, in that model's terms and without what it has seen."""
     sources.check()
     say("Reading")
@@ -88,13 +88,15 @@ def prepare(
         alike = replace(reading, kinds=kinds | {f"log.{name}": kind for name, kind in of_ads.items()})
         spool = Spool(sources.log, alike, clicks=sources.clicks, ad_features=frozenset(of_ads))
         return Stream(
-            Logs(spool, sources.negative_rate), most_rows, (old.seen or Seen.nothing()) if old else None
+            ClickLog(spool, sources.negative_rate),
+            max_rows,
+            (old.seen or Watermark.nothing()) if old else None,
         )
 
     def read_the_ads() -> None:
         if listed and not old:
             documents["ad"] = ad_document(tables["ad"].stacked(NOBODY), tokeniser)
-            KeyIndex.of(tables["ad"].keys[:1])  # The first kernel call loads numba's compiler.
+            KeyIndex.from_keys(tables["ad"].keys[:1])  # The first kernel call loads numba's compiler.
 
     # One waits on polars and the other on Python, so they overlap.
     stream = both(read_the_log, read_the_ads)[0]
@@ -119,20 +121,20 @@ def prepare(
     if len(tables["ad"]) > len(ads) + len(NOBODY):
         documents.clear()
     if old:
-        vocabulary, scene = carry_vocabulary(old, tables, kept)
+        vocabulary, encoded_tables = carry_vocabulary(old, tables, kept)
     else:
         batch = stream.sample if stream else Batch.empty()
-        vocabulary, scene = fit_vocabulary(tables, batch, tokeniser, documents, sources, paths)
-    return Prepared(
+        vocabulary, encoded_tables = fit_vocabulary(tables, batch, tokeniser, documents, sources, paths)
+    return TrainingData(
         stream,
         frames,
         replace(reading, kinds=kinds, first_position=stream.logs.spool.first_position if stream else 1),
         ads,
         listed,
         vocabulary,
-        {side: Catalog(index, getattr(scene, side)) for side, index in indexes.items()},
+        {side: EntityTable(index, getattr(encoded_tables, side)) for side, index in indexes.items()},
         tables["site"].ids.tolist(),
-        scene,
+        encoded_tables,
         bool(stream and stream.logs.has_lists),
         old.sources if old else list(sources.retrieval),
         friends,
@@ -143,18 +145,18 @@ def _lacking(table: Table, known: KeyIndex) -> Table:
     return table.take(np.flatnonzero((known.find(table.keys) < 0) & (table.keys > 0)))
 
 
-def _logged_ads(stream: Stream, old: Content | None) -> Table:
+def _logged_ads(stream: Stream, old: ModelArtifact | None) -> Table:
     ads = stream.latest_ads()
     if not old:
         return ads
-    ads = ads.stacked(_lacking(old.inventory.ads, KeyIndex.of(ads.keys)))
+    ads = ads.stacked(_lacking(old.inventory.ads, KeyIndex.from_keys(ads.keys)))
     return ads.filled_from(old.inventory.ads, old.inventory.catalog.index.find(ads.keys)).in_order()
 
 
 def _with_logged_ads(ads: Table, stream: Stream, listed: bool) -> Table:
     """Adds the ads that only the log has or that it gives other values, and points the log's rows at them."""
     logged = stream.logs.ads
-    rows = KeyIndex.of(ads.keys).find(logged.keys)
+    rows = KeyIndex.from_keys(ads.keys).find(logged.keys)
     if listed:
         stream.logs.note_missing_ads(rows < 0)
     extra = np.flatnonzero((rows < 0) | bool(logged.labels or logged.numbers))
@@ -166,7 +168,7 @@ def _with_logged_ads(ads: Table, stream: Stream, listed: bool) -> Table:
 
 
 def _add_logged_ids(
-    tables: dict[str, Table], stream: Stream | None, kept: dict[str, Catalog], served_pages: Table
+    tables: dict[str, Table], stream: Stream | None, kept: dict[str, EntityTable], served_pages: Table
 ) -> dict[str, KeyIndex]:
     """Completes the tables of users, pages and sites, and points the log's requests at their rows."""
     indexes, logs = {}, stream and stream.logs
@@ -175,8 +177,8 @@ def _add_logged_ids(
         (logs.user_ids, logs.page_ids, logs.sites) if logs else ([],) * 3,
         strict=True,
     ):
-        table, logged = tables.get(side, Table.of([])), Table.of(ids)
-        index = kept[side].index if side in kept else KeyIndex.of(table.keys)
+        table, logged = tables.get(side, Table.from_ids([])), Table.from_ids(ids)
+        index = kept[side].index if side in kept else KeyIndex.from_keys(table.keys)
         for further in [served_pages, logged] if side == "page" else [logged]:
             table, index = table.stacked(_lacking(further, index)), index.extended(further.keys)[0]
         tables[side], indexes[side], rows = table.stacked(NOBODY), index, index.find(logged.keys)

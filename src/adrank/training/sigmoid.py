@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adrank.data.batch import Batch
+from adrank.core.batch import Batch
 from adrank.metrics.clicks import logit, micro_by_request, sigmoid
 
 SEARCHED_ROWS = 50_000

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from adrank.data.files import Source
-from adrank.data.keys import KeyIndex, keys_of
-from adrank.data.network import Numbering, read_edges
-from adrank.data.rows import Row
-from adrank.data.schema import Reading, plain_name
-from adrank.data.stream import Stream
+from adrank.core.errors import InputError
+from adrank.core.keys import KeyIndex, keys_of
+from adrank.core.progress import warn
+from adrank.events.history import states_among, with_served
 from adrank.features.friends import Friends
 from adrank.features.relevance import DEFAULT_SOURCES, SOURCES
+from adrank.io.clicklog.stream import Stream
+from adrank.io.files import Source
+from adrank.io.network import Numbering, read_edges
+from adrank.io.rows import TableRow
+from adrank.io.schema import ReadOptions, plain_name
 from adrank.keywords.extractor import Extractor
-from adrank.model.served import live_ads, serving_model
-from adrank.runtime.errors import InputError
-from adrank.runtime.progress import warn
+from adrank.models.deployed import live_ads, serving_model
 from adrank.social.network import graph_of
-from adrank.store.history import states_among, with_served
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Sources:
 
 
 def read_friends(
-    sources: Sources, reading: Reading, stream: Stream | None, headers: list[str]
+    sources: Sources, reading: ReadOptions, stream: Stream | None, headers: list[str]
 ) -> Friends | None:
     if sources.graph is None:
         return None
@@ -63,20 +63,22 @@ def read_friends(
     users = Numbering()
     edges = read_edges(sources.graph, reading, users, headers)
     ids, graph = graph_of(edges, users, sources.undirected)
-    index = KeyIndex.of(keys_of(ids))
+    index = KeyIndex.from_keys(keys_of(ids))
     if index.find(keys_of(stream.logs.user_ids)).max() < 0:
         raise InputError("No user of the log is in the graph. Check that both write ids alike.")
-    return Friends.of(index, graph)
+    return Friends.from_graph(index, graph)
 
 
-def from_servers(sources: Sources, reading: Reading, afresh: bool) -> tuple[Sources, Reading, dict[str, Row]]:
+def from_servers(
+    sources: Sources, reading: ReadOptions, afresh: bool
+) -> tuple[Sources, ReadOptions, dict[str, TableRow]]:
     """A state folder gives a log, pages and, unless others are named, its ads and its model's features."""
     states = states_among(sources.log)
     if not states:
         return sources, reading, {}
     named = bool(reading.features)
     if afresh and (model := serving_model(states[0])):
-        known, kinds = model.content.reading, {table["kind"] for table in model.summary["tables"]}
+        known, kinds = model.artifact.reading, {table["kind"] for table in model.summary["tables"]}
         own = {name: kind for name, kind in known.kinds.items() if name.startswith("log.") or not sources.ads}
         reading = replace(reading, features=reading.features or known.features, kinds=own)
         for kind in kinds.intersection(["users", "pages"]):

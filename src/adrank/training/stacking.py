@@ -2,17 +2,17 @@
 
 import numpy as np
 
+from adrank.core.mapped import release_mapped
+from adrank.core.progress import say
 from adrank.learn.boosting import TreeRows, grow
 from adrank.learn.forest import Trees
 from adrank.metrics.clicks import log_losses, sigmoid
-from adrank.runtime.mapped import release_mapped
-from adrank.runtime.progress import say
 from adrank.training.examples import Examples
 from adrank.training.linear import Linear, fit_linear
 
 # Skips are sampled, with weights, down to this many for each click, but to no fewer than LEAST_ROWS.
-SKIPS_A_CLICK, LEAST_ROWS, MOST_ROWS = 6, 200_000, 2_000_000
-LEAST_CLICKS, STANDARD_ERRORS = 1_500, 1.2
+SKIPS_A_CLICK, MIN_ROWS, MAX_ROWS = 6, 200_000, 2_000_000
+MIN_CLICKS, STANDARD_ERRORS = 1_500, 1.2
 
 
 def tree_rows(examples: Examples, linear: Linear, thinned: bool = True) -> TreeRows:
@@ -21,9 +21,9 @@ def tree_rows(examples: Examples, linear: Linear, thinned: bool = True) -> TreeR
     rates = np.ones(batch.rows)
     if thinned:
         clicked, share = batch.label > 0, len(examples.pieces) / examples.piece_count
-        skips = max(SKIPS_A_CLICK * clicked.sum(), LEAST_ROWS * share)
+        skips = max(SKIPS_A_CLICK * clicked.sum(), MIN_ROWS * share)
         rates[~clicked] = min(1, skips / max((~clicked).sum(), 1))
-        rates *= min(1, MOST_ROWS * share / rates.sum())
+        rates *= min(1, MAX_ROWS * share / rates.sum())
     kept = np.random.default_rng(batch.rows).random(batch.rows) < rates
     ends = np.cumsum([piece.batch.rows for piece in examples.pieces])
     masks = np.split(kept, ends[:-1])
@@ -60,7 +60,7 @@ def beat_chance(trees: Trees, rows: TreeRows) -> bool:
 
 
 def grow_trees(examples: Examples, parts: list[TreeRows], stop: TreeRows | int) -> Trees | None:
-    if sum((part.label * part.weight).sum() for part in parts) < LEAST_CLICKS:
+    if sum((part.label * part.weight).sum() for part in parts) < MIN_CLICKS:
         return None
     say("Growing trees")
     kinds = list(examples.features.kinds.values())

@@ -6,35 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from adrank.data.files import Source
-from adrank.data.inspection import describe
-from adrank.data.schema import reading_of
-from adrank.data.seen import Seen
+from adrank.api.model import Model, load
+from adrank.core.cluster import using
+from adrank.core.errors import InputError
+from adrank.core.progress import say, warn
+from adrank.core.threads import both, one_blas_thread, worker_count
 from adrank.features.encoding import NOBODY
 from adrank.features.features import choose_features
 from adrank.features.relevance import DEFAULT_SOURCES, relevance_weights
+from adrank.index.ad_lists import AdLists, clicked_ads
+from adrank.io.clicklog.watermark import Watermark
+from adrank.io.files import Source
+from adrank.io.inspection import describe
+from adrank.io.schema import read_options_from
 from adrank.metrics.clicks import logit, measure
-from adrank.model.content import Content
-from adrank.model.editing import in_order_of_merit, renumbered
-from adrank.model.inventory import Inventory
-from adrank.model.model import Model, load
-from adrank.model.predictor import Predictor
-from adrank.model.scorer import Scorer
-from adrank.retrieval.shortlists import Shortlists, clicked_ads
-from adrank.runtime.cluster import using
-from adrank.runtime.errors import InputError
-from adrank.runtime.progress import say, warn
-from adrank.runtime.threads import both, one_blas_thread, worker_count
+from adrank.models.artifact import ModelArtifact
+from adrank.models.indexing import in_order_of_merit, renumbered
+from adrank.models.inventory import Inventory
+from adrank.models.predictor import Predictor
+from adrank.models.scorer import Scorer
 from adrank.text.words import STEMMER_VERSION
-from adrank.training.fitting import Material, fit_method
+from adrank.training.fitting import TrainingSplits, fit_method
 from adrank.training.folds import FOLDS
 from adrank.training.methods import NO_PAIRS, Method, method_named
-from adrank.training.preparation import Prepared, prepare
+from adrank.training.preparation import TrainingData, prepare
 from adrank.training.sources import Sources
 from adrank.training.updating import updated
 
 DEFAULT_PRIOR_CTR = 0.02
-LEAST_CLICKED_REQUESTS_A_SITE, MOST_SITE_MODELS = 300, 64
+MIN_CLICKED_REQUESTS_A_SITE, MAX_SITE_MODELS = 300, 64
 
 
 def train(
@@ -86,10 +86,10 @@ def train(
         graph=graph,
         undirected=undirected,
     )
-    reading = reading_of(columns, ignore, encoding, features)
+    reading = read_options_from(columns, ignore, encoding, features)
     with using(cluster) as workers, one_blas_thread():
         if start is None:
-            content = _afresh(prepare(sources, reading), method, chosen, per_site, C, prior_ctr)
+            artifact = _afresh(prepare(sources, reading), method, chosen, per_site, C, prior_ctr)
         else:
             old = start if isinstance(start, Model) else load(start)
             fixed = (per_site, loss, C, embeddings, taxonomy, extractor, graph)
@@ -105,20 +105,20 @@ def train(
                 raise InputError(
                     "--from needs a new log, and a model that has learned from one. Train without it."
                 )
-            if (content := _carried(old, prepare(sources, reading, old.content))) is old.content:
+            if (artifact := _carried(old, prepare(sources, reading, old.artifact))) is old.artifact:
                 return old
         if workers:
-            content.summary |= {
+            artifact.summary |= {
                 "workers": workers.workers,
                 "rounds": workers.rounds,
                 "bytes_sent": workers.bytes_sent,
             }
-        return Model(in_order_of_merit(content))
+        return Model(in_order_of_merit(artifact))
 
 
 def _afresh(
-    prepared: Prepared, name: str, method: Method, per_site: bool, C: float | None, prior_ctr: float
-) -> Content:
+    prepared: TrainingData, name: str, method: Method, per_site: bool, C: float | None, prior_ctr: float
+) -> ModelArtifact:
     stream = prepared.stream
     if stream and method.requests == "clicked" and not prepared.batch.paired().any():
         raise InputError(f"{stream.logs.frame.name}: the method {name} {NO_PAIRS}. Use the method auto.")
@@ -126,15 +126,15 @@ def _afresh(
     def learn() -> tuple[Predictor, dict[str, Any]]:
         if stream is None:
             return _relevance_only(prepared, prior_ctr), {"method": "relevance", "prior_ctr": prior_ctr}
-        material = Material.of(prepared, method.extended, FOLDS)
+        splits = TrainingSplits.from_data(prepared, method.extended, FOLDS)
         say("Fitting %s", name)
-        return fit_predictor(material, method, prepared.site_names if per_site else None, C)
+        return fit_predictor(splits, method, prepared.site_names if per_site else None, C)
 
     return _content(prepared, name, learn, None)
 
 
-def _carried(old: Model, prepared: Prepared) -> Content:
-    stream, before = prepared.stream, old.content
+def _carried(old: Model, prepared: TrainingData) -> ModelArtifact:
+    stream, before = prepared.stream, old.artifact
     assert stream
     if skipped := stream.logs.frame.rows - stream.rows:
         stream.logs.notes.append(
@@ -143,49 +143,52 @@ def _carried(old: Model, prepared: Prepared) -> Content:
     if not stream.rows:
         warn("The model has seen all of this log, or a later time, and stays as it is.")
         return before
-    content = _content(prepared, old.method, lambda: updated(before, prepared), before.seen)
-    earlier = renumbered(before.clicked, content.inventory.catalog.index.find(before.inventory.ads.keys))
-    content.clicked = {side: lists.before(earlier[side]) for side, lists in content.clicked.items()}
-    totals = {name: before.summary[name] + content.summary[name] for name in ("rows", "requests", "clicks")}
+    artifact = _content(prepared, old.method, lambda: updated(before, prepared), before.seen)
+    earlier = renumbered(before.clicked, artifact.inventory.catalog.index.find(before.inventory.ads.keys))
+    artifact.clicked = {side: lists.before(earlier[side]) for side, lists in artifact.clicked.items()}
+    totals = {name: before.summary[name] + artifact.summary[name] for name in ("rows", "requests", "clicks")}
     others = [
         table
         for table in before.summary["tables"]
         if table["kind"] not in {frame.schema.name for frame in prepared.frames}
     ]
     kept = {name: before.summary[name] for name in ("split_by", "log_columns")}
-    content.summary |= (
+    artifact.summary |= (
         totals
         | kept
-        | {"updated_from": old.name, "new_rows": stream.rows, "tables": content.summary["tables"] + others}
+        | {"updated_from": old.name, "new_rows": stream.rows, "tables": artifact.summary["tables"] + others}
     )
-    return content
+    return artifact
 
 
 def _content(
-    prepared: Prepared, method: str, learn: Callable[[], tuple[Predictor, dict[str, Any]]], seen: Seen | None
-) -> Content:
+    prepared: TrainingData,
+    method: str,
+    learn: Callable[[], tuple[Predictor, dict[str, Any]]],
+    seen: Watermark | None,
+) -> ModelArtifact:
     (predictor, fit), (inventory, clicked) = both(learn, lambda: _indexes(prepared))
     summary = {"method": method, **_data_summary(prepared, predictor), **fit}
     learned = (prepared.reading, prepared.vocabulary, prepared.catalogs, predictor)
     seen = prepared.stream.seen(seen) if prepared.stream else None
-    return Content(summary, STEMMER_VERSION, *learned, inventory, prepared.retrieval, clicked, seen)
+    return ModelArtifact(summary, STEMMER_VERSION, *learned, inventory, prepared.retrieval, clicked, seen)
 
 
 def fit_predictor(
-    material: Material, method: Method, site_names: list[str] | None, C: float | None = None
+    splits: TrainingSplits, method: Method, site_names: list[str] | None, C: float | None = None
 ) -> tuple[Predictor, dict[str, Any]]:
     """With `site_names`, each site that has enough clicks gets a scorer of its own."""
-    features, shared = material.for_refit.features, fit_method(material, method, C)
+    features, shared = splits.for_refit.features, fit_method(splits, method, C)
     sites = len(features.exposure.site_counts)
-    predictor = Predictor(features, [shared.scorer], np.zeros(sites, np.int64), material.relevance)
-    validation, ctr, by_site = material.validation.batch(), shared.validation_ctr, {}
+    predictor = Predictor(features, [shared.scorer], np.zeros(sites, np.int64), splits.relevance)
+    validation, ctr, by_site = splits.validation.batch(), shared.validation_ctr, {}
     if site_names:
-        batch = material.for_refit.batch()
+        batch = splits.for_refit.batch()
         clicked = np.bincount(batch.site[batch.paired() if method.requests == "clicked" else batch.clicked()])
-        for site in np.argsort(-clicked, kind="stable")[:MOST_SITE_MODELS]:
-            if clicked[site] >= LEAST_CLICKED_REQUESTS_A_SITE and site_names[site]:
+        for site in np.argsort(-clicked, kind="stable")[:MAX_SITE_MODELS]:
+            if clicked[site] >= MIN_CLICKED_REQUESTS_A_SITE and site_names[site]:
                 say("Fitting the site %s", site_names[site])
-                own = fit_method(material.where(lambda part: part.site == site), method, C)  # noqa: B023
+                own = fit_method(splits.where(lambda part: part.site == site), method, C)  # noqa: B023
                 predictor.scorer_of_site[site] = len(predictor.scorers)
                 predictor.scorers.append(own.scorer)
                 ctr[validation.spread(validation.site) == site] = own.validation_ctr
@@ -197,9 +200,9 @@ def fit_predictor(
     }
 
 
-def _relevance_only(prepared: Prepared, prior_ctr: float) -> Predictor:
+def _relevance_only(prepared: TrainingData, prior_ctr: float) -> Predictor:
     features = choose_features(
-        prepared.vocabulary, prepared.batch, prepared.scene, extended=False, timed=False
+        prepared.vocabulary, prepared.batch, prepared.encoded_tables, extended=False, timed=False
     )
     level, flat = np.full(len(NOBODY), logit(prior_ctr)), np.zeros(2)
     scorer = Scorer(np.zeros(0), np.zeros(0, np.float32), 1.0, level, 0 * level, flat, flat)
@@ -208,7 +211,7 @@ def _relevance_only(prepared: Prepared, prior_ctr: float) -> Predictor:
     )
 
 
-def _data_summary(prepared: Prepared, predictor: Predictor) -> dict[str, Any]:
+def _data_summary(prepared: TrainingData, predictor: Predictor) -> dict[str, Any]:
     stream = prepared.stream
     log = stream and stream.logs
     needed = ["query", "page_id", "user_id", "site", "position", *(log.frame.features if log else ())]
@@ -226,12 +229,16 @@ def _data_summary(prepared: Prepared, predictor: Predictor) -> dict[str, Any]:
     }
 
 
-def _indexes(prepared: Prepared) -> tuple[Inventory, dict[str, Shortlists]]:
-    batch, scene, words = prepared.batch, prepared.scene, len(prepared.vocabulary.language.lexicon)
-    encoded = scene.ad.head(len(prepared.ads) + len(NOBODY))
-    inventory = Inventory.of(prepared.ads, encoded, prepared.ads_are_listed, words)
-    ad, clicks, clicked = inventory.catalog.index.find(scene.ad.keys)[batch.ad], batch.clicks, {}
+def _indexes(prepared: TrainingData) -> tuple[Inventory, dict[str, AdLists]]:
+    batch, encoded_tables, words = (
+        prepared.batch,
+        prepared.encoded_tables,
+        len(prepared.vocabulary.language.lexicon),
+    )
+    encoded = encoded_tables.ad.head(len(prepared.ads) + len(NOBODY))
+    inventory = Inventory.build(prepared.ads, encoded, prepared.ads_are_listed, words)
+    ad, clicks, clicked = inventory.catalog.index.find(encoded_tables.ad.keys)[batch.ad], batch.clicks, {}
     for side in ("query", "page", "user") if "clicks" in prepared.retrieval and batch.rows else ():
-        askers = batch.spread(getattr(scene, side).keys[getattr(batch, side)])
+        askers = batch.spread(getattr(encoded_tables, side).keys[getattr(batch, side)])
         clicked[side] = clicked_ads(askers, ad, clicks, batch.weight, borrowing=side == "query")
     return inventory, clicked

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from adrank.data.batch import Batch
-from adrank.features.encoding import Scene
-from adrank.features.placement import Placement
+from adrank.core.batch import Batch
+from adrank.core.progress import say
+from adrank.features.encoding import EncodedTables
+from adrank.features.position import PositionTerms
 from adrank.learn.losses import Loss
 from adrank.learn.newton import newton_step
 from adrank.learn.objective import Objective
 from adrank.metrics.clicks import measure
-from adrank.model.content import Content
-from adrank.model.predictor import Predictor
-from adrank.model.scorer import Scorer
-from adrank.runtime.progress import say
+from adrank.models.artifact import ModelArtifact
+from adrank.models.predictor import Predictor
+from adrank.models.scorer import Scorer
 from adrank.training.examples import Examples, make_examples
 from adrank.training.folds import Continuation
 from adrank.training.linear import DENSE_PENALTY, fitted_on
 from adrank.training.methods import METHODS, POINTWISE, Method
-from adrank.training.preparation import Prepared
+from adrank.training.preparation import TrainingData
 from adrank.training.sigmoid import matching_level
 
 # Of the weight of the earlier rows, the level feels this share, so that it follows the last days.
@@ -32,11 +32,11 @@ LEVEL_MEMORY = 0.25
 _FIXED = 1e15
 
 
-def updated(old: Content, prepared: Prepared) -> tuple[Predictor, dict[str, Any]]:
+def updated(old: ModelArtifact, prepared: TrainingData) -> tuple[Predictor, dict[str, Any]]:
     """Its validation metrics are those of the old model on the new log."""
     stream, summary, before = prepared.stream, old.summary, old.predictor
     assert stream
-    sites, old_sites = len(prepared.scene.site.keys), len(before.scorer_of_site)
+    sites, old_sites = len(prepared.encoded_tables.site.keys), len(before.scorer_of_site)
 
     def by_site(values: np.ndarray) -> np.ndarray:
         """New sites come before the last two rows, and start as the unknown one, which is the last."""
@@ -51,14 +51,16 @@ def updated(old: Content, prepared: Prepared) -> tuple[Predictor, dict[str, Any]
         replace(before.features, exposure=exposure), scorers, by_site(before.scorer_of_site), before.relevance
     )
     say("Counting %s new rows", f"{stream.rows:,}")
-    history = Continuation(start.features, stream, prepared.scene, old.seen)
-    examples = make_examples(history, Placement.of(stream.sample), 1, 1)
+    history = Continuation(start.features, stream, prepared.encoded_tables, old.seen)
+    examples = make_examples(history, PositionTerms.fit(stream.sample), 1, 1)
     memory, method, moved = summary["rows"] / stream.rows, METHODS[summary["method"]], []
     for number, scorer in enumerate(scorers):
         own = examples.where(lambda batch: start.scorer_of_site[batch.site] == number)  # noqa: B023
-        moved.append(_moved(start, scorer, own, prepared.scene, method, summary["settings"]["C"], memory))
+        moved.append(
+            _moved(start, scorer, own, prepared.encoded_tables, method, summary["settings"]["C"], memory)
+        )
     fit = {key: summary[key] for key in ("settings", "site_models")}
-    fit["validation"] = measure(stream.sample, start.predict(stream.sample, prepared.scene)[0])
+    fit["validation"] = measure(stream.sample, start.predict(stream.sample, prepared.encoded_tables)[0])
     return replace(start, features=examples.features, scorers=moved), fit
 
 
@@ -66,7 +68,7 @@ def _moved(
     start: Predictor,
     scorer: Scorer,
     examples: Examples,
-    scene: Scene,
+    encoded_tables: EncodedTables,
     method: Method,
     C: float,
     memory: float,
@@ -80,7 +82,7 @@ def _moved(
     for piece in fitted.pieces:
         # The old model's answer takes the place of the placement's columns.
         dense = piece.shard.dense.copy()
-        dense[1:held], dense[1] = 0, _logits(start, piece.batch, scene) / unit
+        dense[1:held], dense[1] = 0, _logits(start, piece.batch, encoded_tables) / unit
         shards.append(piece.shard._replace(dense=dense))
     weights = _correction(fitted, shards, loss, C, memory) * unit / scorer.linear_share
     sparse = scorer.sparse.copy()
@@ -88,15 +90,15 @@ def _moved(
     moved = replace(scorer, dense=scorer.dense + weights[held : examples.dense_width], sparse=sparse)
     batch = (examples if method.requests == "all" or method.level != "own" else fitted).batch()
     old, new = (
-        _logits(start, batch, scene),
-        _logits(replace(start, scorers=[moved] * len(start.scorers)), batch, scene),
+        _logits(start, batch, encoded_tables),
+        _logits(replace(start, scorers=[moved] * len(start.scorers)), batch, encoded_tables),
     )
     level = matching_level(new, batch) - matching_level(old, batch) * (1 - 1 / (1 + LEVEL_MEMORY * memory))
     return replace(moved, site_levels=moved.site_levels + level)
 
 
-def _logits(predictor: Predictor, batch: Batch, scene: Scene) -> np.ndarray:
-    ctr = predictor.predict(batch, scene)[0]
+def _logits(predictor: Predictor, batch: Batch, encoded_tables: EncodedTables) -> np.ndarray:
+    ctr = predictor.predict(batch, encoded_tables)[0]
     return np.log(ctr / (1 - ctr))
 
 

@@ -6,19 +6,19 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
-from adrank.data.batch import Batch
-from adrank.data.table import Table
+from adrank.core.batch import Batch
+from adrank.core.table import Table
+from adrank.core.threads import thread_map
 from adrank.features.categories import fit_families
 from adrank.features.documents import KeywordFinder, ad_document, page_document
 from adrank.features.encoding import (
-    Catalog,
+    EncodedTables,
     Encoder,
-    Scene,
+    EntityTable,
     Vocabulary,
 )
 from adrank.keywords.extractor import Demand, Extractor
-from adrank.model.content import Content
-from adrank.runtime.threads import thread_map
+from adrank.models.artifact import ModelArtifact
 from adrank.text.embeddings import Embeddings
 from adrank.text.language import Language
 from adrank.text.pages import page_texts
@@ -34,7 +34,7 @@ def fit_vocabulary(
     ready: dict[str, Document],
     sources: Sources,
     paths: list[list[str]],
-) -> tuple[Vocabulary, Scene]:
+) -> tuple[Vocabulary, EncodedTables]:
     finder = _keyword_finder(tables, sources) if "keywords" in sources.retrieval else None
     documents = {"ad": ready.get("ad") or ad_document(tables["ad"], tokeniser)}
     documents["page"] = page_document(page_texts(tables["page"]), tokeniser, finder)
@@ -44,7 +44,9 @@ def fit_vocabulary(
     language, documents["query"] = Language.fit(
         documents["ad"], documents["page"], tables["query"].ids.tolist(), vectors
     )
-    uses = {side: np.bincount(getattr(batch, side), minlength=len(tables[side])) for side in Scene._fields}
+    uses = {
+        side: np.bincount(getattr(batch, side), minlength=len(tables[side])) for side in EncodedTables._fields
+    }
     vocabulary = Vocabulary(language, {}, finder)
     read = thread_map(lambda side: vocabulary.read(side, tables[side], documents.get(side)), uses)
     texts = dict(zip(uses, read, strict=True))
@@ -56,7 +58,7 @@ def fit_vocabulary(
         vocabulary.encoders[side] = Encoder.fit(
             side, (tables if side == "query" else filled)[side], uses[side]
         )
-    return vocabulary, Scene(
+    return vocabulary, EncodedTables(
         *thread_map(lambda side: vocabulary.encoders[side].encode(filled[side], texts[side]), uses)
     )
 
@@ -65,15 +67,15 @@ def _keyword_finder(tables: dict[str, Table], sources: Sources) -> KeywordFinder
     bid_on, extractor = tables["ad"].labels.get("keywords"), sources.extractor
     # Logs that hide their queries number them.
     queries = [query for query in tables["query"].ids.tolist() if not query.isdigit()]
-    demand = Demand.of(bid_on.names.tolist() if bid_on else [], queries)
+    demand = Demand.from_phrases(bid_on.names.tolist() if bid_on else [], queries)
     return KeywordFinder(
         demand, Extractor.load(extractor) if isinstance(extractor, str | os.PathLike) else extractor
     )
 
 
 def carry_vocabulary(
-    old: Content, tables: dict[str, Table], kept: dict[str, Catalog]
-) -> tuple[Vocabulary, Scene]:
+    old: ModelArtifact, tables: dict[str, Table], kept: dict[str, EntityTable]
+) -> tuple[Vocabulary, EncodedTables]:
     """The rows of the `kept` catalogs come before their tables'."""
     document = ad_document(tables["ad"], Tokeniser())
     vocabulary = replace(old.vocabulary, language=old.vocabulary.language.extended(document.tokeniser))
@@ -83,4 +85,4 @@ def carry_vocabulary(
     }
     for side, catalog in kept.items():
         sides[side] = catalog.encoded.head(len(catalog.index)).stacked(sides[side])
-    return vocabulary, Scene(**sides)
+    return vocabulary, EncodedTables(**sides)

@@ -1,0 +1,1 @@
+"""The Python interface. It turns the documented keywords into typed settings."""

@@ -1,0 +1,1 @@
+"""Advertisers, their campaigns and their ads."""

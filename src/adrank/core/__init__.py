@@ -1,0 +1,1 @@
+"""What every package needs: arrays, money, time, errors, kernels and threads."""

@@ -1,1 +1,0 @@
-"""Table schemas, readers, checks, and the arrays that everything above works on."""

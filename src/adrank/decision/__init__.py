@@ -1,0 +1,1 @@
+"""Decides requests: parse, retrieve, filter, predict, bid, auction, record."""

@@ -1,0 +1,1 @@
+"""Measures models and policies: evaluate, compare, what-if and experiments."""

@@ -1,0 +1,1 @@
+"""The search indexes that find a request's candidates."""

@@ -1,0 +1,235 @@
+"""Columns as people write them, turned into ids, numbers, money, clicks and lists."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from adrank.core.errors import InputError
+from adrank.core.money import MAX_MONEY, MICROS
+from adrank.io.raw import ROW, RawTable
+from adrank.io.schema import ColumnKind
+
+_CURRENCY = r"\p{Sc}|\b(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|INR)\b"
+_NO_NUMBER = ["-", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"]
+# A number under each decimal mark. The other mark may group digits, in the Western or the Indian way.
+_WRITTEN = {
+    mark: rf"^[+-]?(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{2,3}})*[{group}][0-9]{{3}})"
+    rf"(?:[{mark}][0-9]*)?(?:e[+-]?[0-9]+)?$"
+    for mark, group in ((".", ", '’"), (",", ". '’"))
+}
+_TRUTHS = {**dict.fromkeys(["true", "t", "yes", "y"], "1"), **dict.fromkeys(["false", "f", "no", "n"], "0")}
+_QUOTED_LIST = r"""^\[\s*(?:(?:"[^"]*"|'[^']*')[\s,]*)*\]$"""
+MAX_COUNT = 10**12
+
+
+def stripped(values: pl.Series) -> pl.Series:
+    """Text without its outer spaces. An empty cell, or an ad platform's `--`, is null."""
+    if values.dtype in (pl.Categorical, pl.Enum, pl.Binary, pl.Null):
+        values = values.cast(pl.String)
+    if values.dtype == pl.String:
+        text = pl.first().str.strip_chars()
+        return values.to_frame().select(pl.when(~text.is_in(["", "--"])).then(text)).to_series()
+    return values.fill_nan(None) if values.dtype.is_float() else values
+
+
+@dataclass
+class Cells:
+    """One column of one file. Its methods give typed values, or raise an error that names the row."""
+
+    table: RawTable
+    header: str
+
+    @cached_property
+    def values(self) -> pl.Series:
+        return self.table.frame[self.header]
+
+    def refuse(self, wrong: pl.Series, problem: str, remedy: str) -> None:
+        if wrong.any():
+            first, count = wrong.arg_true()[0], wrong.sum()
+            value = "an empty cell" if self.values[first] is None else repr(str(self.values[first])[:80])
+            raise InputError(
+                f"{self.table.place}, row {self.table.frame[ROW][first]}, column {self.header!r}: "
+                f"{value} {problem} ({count:,} {'row' if count == 1 else 'rows'} in all). {remedy}"
+            )
+
+    def as_text(self) -> pl.Series:
+        values = self.values
+        if values.dtype.is_nested() or values.dtype == pl.Object:
+            self.refuse(
+                values.is_not_null(),
+                "is not a single value",
+                "Flatten the column, or leave it out with --ignore.",
+            )
+            return pl.repeat(None, len(values), dtype=pl.String, eager=True)
+        text = values.cast(pl.String)
+        # A table with gaps turns whole numbers into floats, and 7 must stay 7.
+        if values.dtype.is_float() or (
+            text.drop_nulls().head(1).str.ends_with(".0").any() and text.str.contains(r"^-?\d+\.0$").all()
+        ):
+            return text.str.strip_suffix(".0")
+        return text
+
+    def as_id(self) -> pl.Series:
+        remedy = "Export the ids as text."
+        if self.values.dtype.is_float():
+            exact_below = 2.0 ** (24 if self.values.dtype == pl.Float32 else 53)
+            self.refuse(self.values.abs() >= exact_below, "is an id that lost digits as a float", remedy)
+        text = self.as_text()
+        if text.str.contains("+", literal=True).any():
+            self.refuse(
+                text.str.contains(r"^\d(\.\d+)?[Ee]\+\d+$"), "is an id that a spreadsheet rounded", remedy
+            )
+        return text
+
+    def as_list(self) -> pl.Series:
+        if isinstance(self.values.dtype, pl.List | pl.Array) and not self.values.dtype.inner.is_nested():
+            lists = self.values.cast(pl.List(pl.String))
+        else:
+            # A list that pandas or JSON wrote into a cell, or text split on |.
+            text = pl.first()
+            quoted = text.str.extract_all(r""""[^"]*"|'[^']*'""").list.eval(
+                pl.element().str.slice(1).str.head(-1)
+            )
+            either = pl.when(text.str.contains(_QUOTED_LIST)).then(quoted).otherwise(text.str.split("|"))
+            lists = self.as_text().to_frame().select(either).to_series()
+        item = pl.element().str.strip_chars()
+        return lists.list.eval(item.filter(item != "")).list.unique(maintain_order=True)
+
+    def as_number(self) -> pl.Series:
+        """NaN and infinity count as missing."""
+        numbers = self._numbers(self.values)
+        return numbers.set(~numbers.is_finite().fill_null(True), None)
+
+    def as_share(self) -> pl.Series:
+        numbers = self._numbers(self.values)
+        self.refuse((numbers < 0) | (numbers > 1), "is not a probability", "Give values from 0 to 1.")
+        return numbers
+
+    def as_count(self) -> pl.Series:
+        return self._counts(self.values, "is not a whole number of 0 or more")
+
+    def as_click(self) -> pl.Series:
+        values = self.values
+        if (
+            values.dtype == pl.String
+            and values.cast(pl.Int64, strict=False).null_count() > values.null_count()
+        ):
+            values = values.str.to_lowercase().replace(_TRUTHS)
+        return self._counts(values, "is not a click: 0 or 1, yes or no, true or false")
+
+    def as_money(self) -> pl.Series:
+        if self.values.dtype == pl.String:
+            signs = self.values.str.extract(f"({_CURRENCY})")
+            if signs.null_count() < len(signs):
+                self.refuse(
+                    signs != signs.drop_nulls()[0], "is in a second currency", "Convert the column to one."
+                )
+            self.refuse(
+                self.values.str.contains("[%¢]"), "is not an amount of money", "Give it in the main unit."
+            )
+        amounts = self._numbers(self.values)
+        self.refuse(
+            ~amounts.is_between(0, MAX_MONEY), f"is not an amount from 0 to {MAX_MONEY:,}", "Correct it."
+        )
+        return (amounts * MICROS).round().cast(pl.Int64)
+
+    def feature_kind(self) -> ColumnKind | None:
+        """What a column that we know nothing about holds. None if it cannot be a feature."""
+        values, dtype = self.values.drop_nulls(), self.values.dtype
+        if isinstance(dtype, pl.List | pl.Array):
+            inner = dtype.inner
+            return None if inner.is_nested() or inner.is_float() else "list"
+        if values.is_empty() or dtype.is_nested() or dtype == pl.Object:
+            return None
+        if re.search(r"(^|[\W_])(?i:id|hash|code|zip)$|[a-z]I[dD]$", self.header) or dtype == pl.Boolean:
+            return "category"
+        if dtype != pl.String:
+            return (
+                "time" if dtype in (pl.Date, pl.Datetime) else "number" if dtype.is_numeric() else "category"
+            )
+        if values.str.contains(r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?$").all():
+            return "time"
+        # A spreadsheet's error cells say nothing of the column's kind.
+        digits = _digits(values.filter(~values.str.contains(r"^#[A-Z/0]+[!?]$"))).drop_nulls()
+        numeric = digits.str.contains(f"{_WRITTEN['.']}|{_WRITTEN[',']}|^[+-]?inf") & digits.str.contains(
+            r"\d|inf"
+        )
+        # A stray word among numbers is an error to report, not a reason to make them all categories.
+        if len(digits) and numeric.sum() > 0.9 * len(digits) and not digits.str.contains(r"^0\d+$").any():
+            return "number"
+        return "list" if values.str.contains(rf"\||{_QUOTED_LIST}").any() else "category"
+
+    def _counts(self, values: pl.Series, problem: str) -> pl.Series:
+        numbers = self._numbers(values, whole=True, problem=problem)
+        self.refuse(~numbers.is_between(0, MAX_COUNT) | (numbers != numbers.floor()), problem, "Correct it.")
+        return numbers.cast(pl.Int64)
+
+    def _numbers(self, values: pl.Series, whole: bool = False, problem: str = "is not a number") -> pl.Series:
+        if values.dtype.is_numeric() or values.dtype == pl.Boolean:
+            return values.cast(pl.Float64)
+        if values.dtype != pl.String:
+            self.refuse(values.is_not_null(), problem, "Correct it.")
+            return pl.repeat(None, len(values), dtype=pl.Float64, eager=True)
+        plain = values.cast(pl.Int64, strict=False)
+        if plain.null_count() == values.null_count():
+            return plain.cast(pl.Float64)
+        digits = _digits(values)
+        read = {mark: _read_with(mark, digits) for mark in ".,"}
+        unread = {mark: digits.is_not_null() & numbers.is_null() for mark, numbers in read.items()}
+        mark = min(".,", key=lambda mark: unread[mark].sum())
+        self.refuse(unread[mark], problem, "Correct it, and use one decimal mark in the column.")
+        differs = read["."] != read[","]
+        if not unread[","].any() and not unread["."].any() and differs.any():
+            # Every mark is followed by three digits, as in 1,234.
+            grouping = "." if digits.filter(differs).str.contains(",").any() else ","
+            settled = grouping if whole else _decimal_mark_of(self.table)
+            if settled is None:
+                self.refuse(
+                    differs, "could have a decimal mark or a thousands mark", "Write it as 1234 or as 1.2340."
+                )
+            mark = settled or mark
+        return read[mark] / (1 + 99 * values.str.ends_with("%").cast(pl.Float64))
+
+
+def _digits(values: pl.Series) -> pl.Series:
+    bare = (
+        values.str.normalize("NFKC")
+        .str.replace_all(f"{_CURRENCY}|%$", "")
+        .str.strip_chars()
+        .str.to_lowercase()
+    )
+    return bare.str.replace("−", "-", literal=True).replace(dict.fromkeys(_NO_NUMBER))
+
+
+def _read_with(mark: str, digits: pl.Series) -> pl.Series:
+    plain = digits.str.replace_all(f"[^{mark}0-9a-z+-]", "").str.replace(",", ".", literal=True)
+    valid = digits.str.contains(f"{_WRITTEN[mark]}|^[+-]?inf").fill_null(False)
+    return plain.cast(pl.Float64, strict=False).set(~valid, None)
+
+
+def _decimal_mark_of(table: RawTable) -> str | None:
+    """The mark that the file's other numbers show, or else that its format implies."""
+    if table.delimiter not in (";", "\t", "|"):
+        return "."
+    shown = set()
+    for column in table.frame.head(10_000).select(pl.col(pl.String)):
+        digits = _digits(column).drop_nulls()
+        fits = [mark for mark in ".," if digits.str.contains(_WRITTEN[mark]).all()]
+        shown.update(fits if len(fits) == 1 else [])
+    return shown.pop() if len(shown) == 1 else None
+
+
+PARSERS: dict[ColumnKind, Callable[[Cells], pl.Series]] = {
+    "id": Cells.as_id,
+    "text": Cells.as_text,
+    "category": Cells.as_text,
+    "list": Cells.as_list,
+    "number": Cells.as_number,
+    "count": Cells.as_count,
+    "click": Cells.as_click,
+    "money": Cells.as_money,
+    "share": Cells.as_share,
+}

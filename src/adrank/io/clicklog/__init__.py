@@ -1,0 +1,1 @@
+"""Reads a click log of any length as shards of whole requests."""

@@ -1,0 +1,1 @@
+"""The database of a server: connections, tables and migrations."""

@@ -1,0 +1,96 @@
+"""A file as bytes, and bytes as text."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from adrank.core.errors import InputError
+
+# All that spreadsheets write. An encoding missing here would be garbled silently.
+ENCODINGS = [
+    *["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman", "cp850"],
+    *[
+        "cp874",
+        "cp932",
+        "cp949",
+        "gb18030",
+        "big5hkscs",
+        "euc_jis_2004",
+        *(f"cp{page}" for page in range(1250, 1259)),
+    ],
+]
+_MARKUP = re.compile(r"<(!doctype|html|head|body|title|p|div|h1)[\s>]", re.I)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file:
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(
+            f"{path}: cannot be read ({cause}). Check the path, and that the file is whole."
+        ) from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with _opened(path) as file:
+        return file.read()
+
+
+def text_blocks(path: Path, encoding: str | None, size: int = -1) -> Iterator[tuple[str, str]]:
+    """Whole lines with plain ends, about `size` bytes at a time, each time with the encoding."""
+    import chardet
+
+    with _opened(path) as file:
+        data, rest = file.read(size), ""
+        if not data:
+            return
+        encoding = (
+            encoding or chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
+        )
+        if encoding is None:
+            raise InputError(
+                f"{path}: this is not text. Give CSV, TSV, Parquet, JSON Lines or xlsx, with its extension."
+            )
+        try:
+            # Only the first block was seen, and a later one may have an accent.
+            decoder = codecs.getincrementaldecoder("utf-8" if encoding == "ascii" else encoding)()
+            lines, mark = io.IncrementalNewlineDecoder(decoder, translate=True), "\ufeff"
+            while data:
+                following = file.read(size)
+                text = rest + lines.decode(data, final=not following).removeprefix(mark)
+                cut, data, mark = text.rfind("\n") + 1 if following else len(text), following, ""
+                rest = text[cut:]
+                if cut:
+                    yield text[:cut], encoding.lower()
+        except (UnicodeError, LookupError) as error:
+            raise InputError(
+                f"{path}: cannot be read as {encoding} ({error}). Name its encoding with --encoding."
+            ) from error
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return "".join(text for text, _ in text_blocks(path, encoding))
+
+
+def read_page(path: Path, encoding: str | None = None) -> dict[str, str]:
+    """A file as a page's `html` or its `text`."""
+    data = read_bytes(path)
+    is_html = path.name.lower().removesuffix(".gz").endswith((".html", ".htm", ".xhtml"))
+    if not is_html or encoding or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = read_text(path, encoding)
+        if not (is_html or _MARKUP.search(text)):
+            return {"text": text}
+        if encoding or b"\0" in data:
+            return {"html": text}
+    from resiliparse.parse.encoding import bytes_to_str, detect_encoding
+
+    return {"html": bytes_to_str(data, detect_encoding(data) or "utf-8", fallback_encodings=())}

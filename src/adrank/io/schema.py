@@ -1,0 +1,295 @@
+"""The tables that adrank reads, and how their headers map to our column names."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from adrank.core.errors import InputError
+
+ColumnKind = Literal["id", "text", "list", "category", "number", "count", "click", "money", "time", "share"]
+
+
+class ReadOptions(Struct, frozen=True):
+    """How to read one user's files. A model remembers it."""
+
+    columns: dict[str, str] = {}  # our name: theirs
+    ignore: list[str] = []
+    features: list[str] = []  # further columns of the log
+    encoding: str | None = None
+    kinds: dict[str, ColumnKind] = {}  # "table.column": the kind that a feature column had in training
+    first_position: int = 1
+
+    def changed(self, changes: ReadOptions) -> ReadOptions:
+        """For further files, with what was said about them."""
+        chosen = set(map(plain_name, changes.columns.values()))
+        return replace(
+            self,
+            columns=self.columns | changes.columns,
+            ignore=[name for name in self.ignore if plain_name(name) not in chosen] + changes.ignore,
+            encoding=changes.encoding or self.encoding,
+        )
+
+
+def read_options_from(
+    columns: Mapping[str, str] | None,
+    ignore: Sequence[str],
+    encoding: str | None,
+    features: Sequence[str] = (),
+) -> ReadOptions:
+    """One name may stand for a list of one."""
+    ignored, named = ([names] if isinstance(names, str) else list(names) for names in (ignore, features))
+    return ReadOptions(
+        {plain_name(ours): theirs for ours, theirs in (columns or {}).items()}, ignored, named, encoding
+    )
+
+
+class Schema(Struct, frozen=True):
+    name: str
+    needed: list[str]
+    kinds: dict[str, ColumnKind]
+    synonyms: dict[str, str]  # our name: theirs, "a b / c" meaning a or b, and only failing those c
+
+
+HIERARCHY = ["advertiser_id", "account_id", "campaign_id", "ad_group_id", "creative_id", "keyword_id"]
+AD_KINDS: dict[str, ColumnKind] = {
+    **dict.fromkeys(["title", "description", "url", "image_url", "status"], "text"),
+    **dict.fromkeys(["keywords", "negative_keywords", "categories"], "list"),
+    **dict.fromkeys(["bid", "daily_budget", "total_budget"], "money"),
+    **dict.fromkeys(["start", "end"], "time"),
+    "frequency_cap": "count",
+    **dict.fromkeys(HIERARCHY, "id"),
+}
+_AD_ID = "item_id product_id listing_id sku doc_id"
+_USER_ID = "uuid uid visitor_id customer_id"
+_HIERARCHY = {
+    "advertiser_id": "advertiser / advertiser_name seller_id",
+    "account_id": "account / account_name",
+    "campaign_id": "campaign / campaign_name",
+    "ad_group_id": "ad_group / ad_group_name",
+    "keywords": "keyword search_keyword / targeting",
+}
+
+LOG = Schema(
+    "log",
+    ["ad_id", "click"],
+    {
+        **dict.fromkeys(["request_id", "ad_id", "site", "page_id", "user_id"], "id"),
+        **dict.fromkeys(["position", "depth", "impressions"], "count"),
+        "click": "click",
+        "time": "time",
+        "query": "text",
+        "propensity": "share",
+        **AD_KINDS,
+    },
+    {
+        "ad_id": f"{_AD_ID} / ad item",
+        "click": "clicked clicks is_click is_clicked / label",
+        "request_id": "display_id req_id / search_id srch_id auction_id request",
+        "time": "timestamp datetime event_time ts / timestamp_view created_at / date / day",
+        "position": "pos / rank slot",
+        "site": "site_id / publisher publisher_id / placement",
+        "query": "search_term customer_search_term search_query / query_id",
+        "page_id": "document_id",
+        "user_id": f"{_USER_ID} / user",
+        "propensity": "propensity_score pscore",
+        "impressions": "impr impression imps",
+        **_HIERARCHY,
+    },
+)
+CLICKS = Schema(
+    "clicks",
+    ["request_id", "ad_id"],
+    {name: LOG.kinds[name] for name in ("request_id", "ad_id", "click")},
+    LOG.synonyms,
+)
+ADS = Schema(
+    "ads",
+    ["ad_id"],
+    {"ad_id": "id", **AD_KINDS},
+    {
+        "ad_id": f"{_AD_ID} / id",
+        "title": "headline product_title / product_name name",
+        "url": "final_url landing_page / link",
+        "image_url": "image_link",
+        "categories": "category / genres",
+        "start": "start_date",
+        "end": "end_date",
+        **_HIERARCHY,
+    },
+)
+USERS = Schema(
+    "users",
+    ["user_id"],
+    {"user_id": "id", "categories": "list"},
+    {"user_id": f"{_USER_ID} / user id", "categories": "interests category"},
+)
+PAGES = Schema(
+    "pages",
+    ["page_id"],
+    {"page_id": "id", **dict.fromkeys(["url", "title", "text", "html"], "text"), "categories": "list"},
+    {"page_id": "document_id / id", "text": "body content", "categories": "category"},
+)
+JUDGMENTS = Schema(
+    "judgments",
+    ["ad_id", "query", "grade"],
+    {"ad_id": "id", "query": "text", "grade": "number"},
+    {"ad_id": f"{_AD_ID} / product_uid", "query": LOG.synonyms["query"], "grade": "relevance / rating label"},
+)
+DOCUMENTS = Schema(
+    "documents",
+    ["text"],
+    {"id": "id", **dict.fromkeys(["url", "title", "text", "html"], "text"), "keywords": "list"},
+    {
+        "id": "document_id doc_id page_id",
+        "text": "body content / abstract article document",
+        "keywords": "keyphrases key_phrases / keyword tags labels",
+    },
+)
+TIERS = [f"tier_{level}" for level in range(1, 9)]
+TAXONOMY = Schema(
+    "taxonomy",
+    ["name"],
+    {"id": "id", "parent": "id", **dict.fromkeys(["name", *TIERS], "text")},
+    {
+        "id": "unique_id category_id",
+        "parent": "parent_id",
+        "name": "category_name / category categories path / title label",
+        **{tier: tier.replace("tier", "level") for tier in TIERS},
+    },
+)
+GRAPH = Schema(
+    "graph",
+    ["source", "target"],
+    {"source": "id", "target": "id", "probability": "share"},
+    {
+        "source": "source_id src from from_id from_node_id from_user followee / user_id user node_1 u",
+        "target": "target_id dst dest to to_id to_node_id to_user follower / friend_id friend node_2 v",
+        "probability": "prob p",
+    },
+)
+ACTIONS = Schema(
+    "actions",
+    ["action_id", "user_id", "time"],
+    {"action_id": "id", "user_id": "id", "time": "time", "click": "click"},
+    {
+        "action_id": f"action cascade_id / ad_id / {_AD_ID} group_id / ad item",
+        "click": "clicked clicks is_click is_clicked",
+        **{name: LOG.synonyms[name] for name in ("user_id", "time")},
+    },
+)
+COSTS = Schema(
+    "costs", ["user_id", "cost"], {"user_id": "id", "cost": "money"}, USERS.synonyms | {"cost": "price fee"}
+)
+SCHEMAS = [LOG, ADS, USERS, PAGES, JUDGMENTS, DOCUMENTS, TAXONOMY, GRAPH, ACTIONS]
+
+_ACTIVE = "active enabled eligible live running serving delivering approved published on true yes 1"
+_NOT_ACTIVE = (
+    "paused inactive disabled removed deleted archived ended expired completed stopped suspended draft "
+    "pending disapproved rejected not off false no 0"
+)
+
+_OUTCOME = re.compile(
+    r"(^|_)(clicks?|clicked|impr|imps|impressions?|ctr|cvr|cpc|cpa|cpm|costs?|spend|spent|conv|conversions?"
+    r"|converted|revenue|roas|acos|orders|purchases)(_|$)"
+)
+
+
+def plain_name(header: str) -> str:
+    """`Ad Group Name ` is `ad_group_name`."""
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", header).casefold()).strip("_")
+
+
+def _squeezed(header: str) -> str:
+    return plain_name(header).replace("_", "")
+
+
+def is_active(status: str) -> bool | None:
+    """None for a status that is not understood. `Campaign paused` and `Not eligible` are not active."""
+    words = set(plain_name(status).split("_"))
+    return (
+        False
+        if words.intersection(_NOT_ACTIVE.split())
+        else bool(words.intersection(_ACTIVE.split())) or None
+    )
+
+
+def is_outcome(name: str) -> bool:
+    """Whether a column tells what happened after an ad was shown, so that it must not be a feature."""
+    return bool(_OUTCOME.search(name))
+
+
+def candidates_for(schema: Schema, headers: Iterable[str], reading: ReadOptions) -> dict[str, list[str]]:
+    """For each of our columns that is there, the headers with the best claim to it."""
+    ignored = set(map(_squeezed, reading.ignore))
+    free: dict[str, list[str]] = {}
+    for header in headers:
+        if _squeezed(header) not in ignored:
+            free.setdefault(_squeezed(header), []).append(header)
+    found = {
+        ours: free.pop(_squeezed(theirs))
+        for ours, theirs in reading.columns.items()
+        if ours in schema.kinds and _squeezed(theirs) in free
+    }
+    features = set(map(_squeezed, reading.features)) if schema is LOG else set()
+    for ours in schema.kinds:
+        if ours not in found and _squeezed(ours) in free:
+            found[ours] = free.pop(_squeezed(ours))
+    for ours in schema.kinds:
+        for tier in schema.synonyms.get(ours, "").split("/"):
+            names = [name for name in tier.replace("_", "").split() if name in free and name not in features]
+            if names and ours not in found:
+                found[ours] = [header for name in names for header in free.pop(name)]
+    return found
+
+
+def our_names(schema: Schema, headers: list[str], reading: ReadOptions, place: str) -> dict[str, str]:
+    """Header to column name, for every header that is not ignored. Unknown ones get their plain name."""
+    names = {}
+    for ours, theirs in candidates_for(schema, headers, reading).items():
+        if len(theirs) > 1:
+            raise InputError(
+                f"{place}: the columns {theirs[0]!r} and {theirs[1]!r} could both be {ours}. "
+                f"Choose one with --column {ours}=NAME, or rename the other."
+            )
+        names[theirs[0]] = ours
+    ignored = set(map(_squeezed, reading.ignore))
+    taken = set(schema.kinds)
+    for header in headers:
+        if header not in names and _squeezed(header) not in ignored:
+            name = plain_name(header) or "unnamed"
+            while name in taken:
+                name += "_other"
+            names[header] = name
+            taken.add(name)
+    return names
+
+
+def is_report(found: Iterable[str]) -> bool:
+    """A platform's search-term report names no ad: its ad is the campaign, ad group and keyword together."""
+    found = set(found)
+    return (
+        "ad_id" not in found
+        and {"query", "impressions"} <= found
+        and bool({"campaign_id", "ad_group_id"} & found)
+    )
+
+
+def check_names_used(reading: ReadOptions, headers: Iterable[str]) -> None:
+    """A misspelt --column or --ignore would otherwise do nothing, silently."""
+    known = {name for schema in SCHEMAS for name in schema.kinds}
+    if unknown := reading.columns.keys() - known:
+        raise InputError(
+            f"--column {min(unknown)}=…: no table has such a column. Choose from {', '.join(sorted(known))}."
+        )
+    headers = list(dict.fromkeys(headers))
+    present = set(map(_squeezed, headers))
+    for option, names in (("--column", reading.columns.values()), ("--ignore", reading.ignore)):
+        for name in names:
+            if _squeezed(name) not in present:
+                raise InputError(
+                    f"{option} names {name!r}, but no file has it. The columns are {', '.join(headers)}."
+                )

@@ -1,0 +1,216 @@
+"""A server's state folder, which only its owner may read.
+
+state.json     the format, and where the ledger is if it is in PostgreSQL
+ledger.sqlite  money, budgets and ads
+secrets.json   the keys of the tokens
+api-key
+models.json    which of models/ serve
+log/           decisions and events
+serving.json   which of indexes/ the workers load. These two are built again when they are missing
+"""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from adrank.core.calendar import Calendar
+from adrank.core.errors import InputError
+from adrank.io.atomic import locked, replacing
+from adrank.io.database.connection import Database, is_postgres
+
+FORMAT_VERSION = 1
+_FOLDERS = ("log", "models", "indexes")
+Stored = TypeVar("Stored")
+
+
+class Marker(Struct):
+    format: int = FORMAT_VERSION
+    ledger: str | None = None
+
+
+class Key(Struct):
+    secret: bytes
+    revoked: bool = False
+
+
+class Secrets(Struct):
+    salt: bytes  # for hashing users and addresses
+    keys: list[Key]  # the last one seals
+
+
+class Models(Struct):
+    history: list[str] = []  # the last one serves
+    challenger: str | None = None
+    share: float = 0.0
+    experiment: str = ""  # names the latest split of traffic
+    watched: str = ""  # the model that was last met at the server's path
+    refused: str = ""  # why that one does not serve
+
+
+def is_state(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and (Path(source) / "state.json").is_file()
+
+
+class State:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
+        if not is_state(folder):
+            raise InputError(
+                f"{folder}: this is not a server's state folder. `adrank serve --state` makes one."
+            )
+        self.marker = self.read("state.json", Marker)
+        if self.marker.format > FORMAT_VERSION:
+            raise InputError(
+                f"{folder}: it has format version {self.marker.format}, too new. Upgrade adrank."
+            )
+        self.log, self.models, self.indexes = (self.folder / name for name in _FOLDERS)
+
+    @staticmethod
+    def prepare(folder: str | os.PathLike[str], ledger: str | None, zone: str | None) -> State:
+        """Makes what is missing."""
+        folder, calendar = Path(folder), Calendar(zone or "UTC")
+        if ledger and not is_postgres(ledger):
+            raise InputError("The ledger's address must start with postgresql://. Leave it out for SQLite.")
+        if not is_state(folder) and any(any(folder.glob(f"{name}/*")) for name in _FOLDERS):
+            raise InputError(
+                f"{folder}: it has other files in {', '.join(_FOLDERS)}. Give a new folder as --state."
+            )
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            with locked(folder / ".lock"):
+                for name in _FOLDERS:
+                    (folder / name).mkdir(0o700, exist_ok=True)
+                if not is_state(folder):
+                    _start(folder, ledger, calendar)
+        except OSError as error:
+            raise InputError(
+                f"{folder}: cannot hold the state ({error.strerror}). Choose another folder."
+            ) from error
+        state = State(folder)
+        if ledger and not state.marker.ledger:
+            raise InputError(f"{folder}: its ledger is in SQLite. Give a new --state for PostgreSQL.")
+        if ledger and ledger != state.marker.ledger:
+            Database(ledger).settings()
+            state.write("state.json", Marker(ledger=ledger))
+            state = State(folder)
+        if zone and zone != state.calendar.zone.key:
+            raise InputError(
+                f"{folder}: its days are those of {state.calendar.zone.key}. Leave out --time-zone."
+            )
+        state.share_secrets()
+        return state
+
+    @cached_property
+    def database(self) -> Database:
+        path = self.folder / "ledger.sqlite"
+        if not (self.marker.ledger or path.exists()):
+            raise InputError(f"{path}: the ledger is missing. Restore it from a backup.")
+        database = Database(self.marker.ledger or path)
+        database.settings()
+        return database
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        return Calendar(self.database.settings()["time_zone"])
+
+    def model_file(self, name: str) -> Path:
+        return self.models / f"{name}.adrank"
+
+    def read(self, name: str, kind: type[Stored]) -> Stored:
+        try:
+            return msgspec.json.decode((self.folder / name).read_bytes(), type=kind)
+        except (OSError, msgspec.MsgspecError) as error:
+            raise InputError(
+                f"{self.folder / name}: cannot be read ({error}). Restore it from a backup."
+            ) from error
+
+    def write(self, name: str, value: Any) -> None:
+        _write(self.folder / name, value)
+
+    @contextmanager
+    def changing_models(self) -> Iterator[Models]:
+        with locked(self.folder / ".lock"):
+            models = self.read("models.json", Models)
+            yield models
+            self.write("models.json", models)
+
+    def api_key(self) -> str:
+        path = self.folder / "api-key"
+        if key := os.environ.get("ADRANK_API_KEY", "").strip():
+            return key
+        with locked(self.folder / ".lock"):
+            if not (path.exists() and path.read_bytes().strip()):
+                with replacing(path, private=True) as file:
+                    file.write(secrets.token_urlsafe(32).encode() + b"\n")
+        return path.read_text("utf-8").strip()
+
+    def share_secrets(self) -> None:
+        """Servers on one PostgreSQL have to open each other's tokens, so there the database's keys count."""
+        if self.database.shared:
+            shared = msgspec.json.decode(self.database.settings()["secrets"], type=Secrets)
+            if shared != self.read("secrets.json", Secrets):
+                self.write("secrets.json", shared)
+
+    def rotate(self, revoke: bool) -> None:
+        """Earlier tokens stay good unless they are revoked. Even then they lead to the advertiser."""
+        with self.database.writing():
+            self.share_secrets()
+            own = self.read("secrets.json", Secrets)
+            own.keys = [
+                *(Key(key.secret, key.revoked or revoke) for key in own.keys),
+                Key(secrets.token_bytes(64)),
+            ]
+            if self.database.shared:
+                self.database.run(
+                    "UPDATE settings SET value = ? WHERE name = 'secrets'", msgspec.json.encode(own).decode()
+                )
+            self.write("secrets.json", own)
+
+    def back_up(self, target: Path) -> None:
+        """The copy is a state folder itself. It appears whole or not at all."""
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise InputError(f"{target}: this exists already. Name a new folder.")
+        draft = target.absolute().with_name(f".adrank-{secrets.token_hex(8)}.part")
+        try:
+            draft.mkdir(0o700, parents=True)
+            if not self.database.shared:
+                self.database.copy_to(draft / "ledger.sqlite")
+            with locked(self.folder / ".lock"):
+                for name in ("state.json", "secrets.json", "models.json", "api-key"):
+                    if (self.folder / name).exists():
+                        shutil.copy2(self.folder / name, draft)
+                shutil.copytree(self.models, draft / "models", ignore=shutil.ignore_patterns(".*"))
+            shutil.copytree(self.log, draft / "log", ignore=shutil.ignore_patterns(".*"))
+            draft.replace(target)
+        except OSError as error:
+            raise InputError(f"{target}: cannot be written ({error}). Choose another place.") from error
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _write(path: Path, value: Any) -> None:
+    with replacing(path, private=True) as file:
+        file.write(msgspec.json.encode(value) + b"\n")
+
+
+def _start(folder: Path, ledger: str | None, calendar: Calendar) -> None:
+    own = Secrets(secrets.token_bytes(32), [Key(secrets.token_bytes(64))])
+    shared = {"secrets": msgspec.json.encode(own).decode()} if ledger else {}
+    if not ledger:
+        (folder / "ledger.sqlite").touch(0o600)
+    Database(ledger or folder / "ledger.sqlite").create({"time_zone": calendar.zone.key, **shared})
+    for name, value in (
+        ("secrets.json", own),
+        ("models.json", Models()),
+        ("state.json", Marker(ledger=ledger)),
+    ):
+        if not (folder / name).exists():
+            _write(folder / name, value)

@@ -1,1 +1,0 @@
-"""The saved thing: rank(), predict() and its file format."""

@@ -1,1 +1,0 @@
-"""Finding the candidates of a request."""

@@ -1,1 +1,0 @@
-"""What every layer needs: errors, progress, compiled kernels and threads."""

@@ -1,1 +1,0 @@
-"""The ad server."""

@@ -1,0 +1,1 @@
+"""The ad server: HTTP routes, the console, worker processes and model deployment."""

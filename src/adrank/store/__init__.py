@@ -1,1 +1,0 @@
-"""A server's state: the ledger, the ads and the event log."""

@@ -1,0 +1,293 @@
+import json
+from datetime import UTC, date, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer, models
+
+import adrank
+from adrank.decision.request import parse_request
+from adrank.index.lexical import WEIGHT_SCALE, search_words
+from adrank.index.nearest import search_vectors
+from adrank.text.embeddings import SHIPPED
+
+
+def model_of(**columns):
+    count = max(len(values) for values in columns.values() if isinstance(values, list))
+    return adrank.train(ads=pl.DataFrame({"ad_id": [f"a{at}" for at in range(count)], **columns}))
+
+
+def shown(model, query=None, **request):
+    return sorted(int(ad.ad_id[1:]) for ad in model.rank(query=query, **{"slots": 50} | request).ads)
+
+
+@pytest.fixture(scope="module")
+def many():
+    """20,000 titles of Zipf-distributed words, a third of them cheap."""
+    rng = np.random.default_rng(0)
+    words = np.array(
+        sorted(
+            word
+            for word in json.loads((SHIPPED / "tokenizer.json").read_text())["model"]["vocab"]
+            if word.isalpha()
+        )[::40]
+    )
+    odds = 1 / np.arange(1, len(words) + 1)
+
+    def texts(count, longest):
+        picks = words[rng.choice(len(words), (count, longest), p=odds / odds.sum())]
+        return [
+            " ".join(own[:length])
+            for own, length in zip(picks, rng.integers(1, longest + 1, count), strict=True)
+        ]
+
+    return model_of(title=texts(20_000, 8), bid=rng.choice([0.1, 1, 2], 20_000)), texts(60, 6)
+
+
+@pytest.mark.parametrize(("floor", "count"), [(0, 100), (0, 7), (1.5, 100), (1.5, 500)])
+def test_the_pruned_search_gives_exactly_an_exhaustive_scans_ads(many, floor, count):
+    model, queries = many
+    inventory = model.artifact.inventory
+    index = inventory.by_words
+    for query in queries:
+        encoded = model._decider.encode(
+            [model._decider.check(parse_request({"query": query, "floor": floor}))]
+        )
+        (_, words, _), shares = encoded.tables.query.texts.terms
+        scores = np.zeros(len(inventory), np.int64)
+        for word, share in zip(words, shares.tolist(), strict=True):
+            span = slice(*index.offsets[word : word + 2]) if word < len(index.bounds) else slice(0)
+            scores[index.ads[span]] += (int(share * WEIGHT_SCALE) + 1) * index.impacts[span].astype(np.int64)
+        scores *= inventory.bids[: len(scores)] >= floor * 1e6
+        expected = np.argsort(-scores, kind="stable")[: min(count, np.count_nonzero(scores))]
+        assert (
+            search_words(index, words, shares, inventory.rules, encoded.asks[0], count).tolist()
+            == expected.tolist()
+        )
+
+
+def test_clusters_find_most_of_the_nearest_ads(many):
+    model, queries = many
+    inventory, found = model.artifact.inventory, []
+    vectors = inventory.catalog.encoded.texts.vectors
+    for query in queries:
+        encoded = model._decider.encode([model._decider.check(parse_request({"query": query}))])
+        asked = encoded.tables.query.texts.vectors
+        dots = vectors.astype(int) @ asked[0].astype(int)
+        near = search_vectors(
+            inventory.by_meaning, vectors, asked, 0.01, inventory.rules, encoded.asks[0], 10
+        )
+        found += list(dots[near] >= np.sort(dots)[-10])
+    assert len(inventory.by_meaning.centres) > 1 and np.mean(found) > 0.8
+
+
+@pytest.fixture(scope="module")
+def shop():
+    titles = [
+        "Leather sofa",
+        "Trail running shoes",
+        "Cordless nail gun",
+        "Garden hose",
+        "Cheap mortgage rates",
+        "Red wine",
+    ]
+    return model_of(title=titles, bid=[1, 1, 1, 1, 900, 900])
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("couch", [0]),
+        ("runing shose", [1]),
+        ("nailgun", [2]),
+        ("cord less", [2]),
+        ("red trail running shoes", [1]),
+        ("where can i buy a really good garden hose in boston", [3]),
+        ("house", []),
+        ("xqzv plorf", []),
+        ("the", []),
+        ("?!", []),
+    ],
+)
+def test_meaning_spelling_and_the_gate(shop, query, expected):
+    assert shown(shop, query) == expected
+
+
+KEYWORDS = [
+    "[tennis shoes]",
+    '"tennis shoes"',
+    "tennis shoes",
+    "[flights from rome to oslo]",
+    '[socks]|"wool hats"',
+]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("Tennis Shoes", [0, 1, 2]),
+        ("tennis shoe", [0, 1, 2]),
+        ("tenis shoes", [0, 1, 2]),
+        ("shoes for tennis", [0, 1, 2]),
+        ("buy red tennis shoes on sale", [1, 2]),
+        ("tennis rackets and training shoes", [2]),
+        ("flights from rome to oslo", [3]),
+        ("flights from oslo to rome", []),
+        ("warm wool hats", [4]),
+        ("wool socks", []),
+        (None, [0, 1, 2, 3, 4]),
+    ],
+)
+def test_match_types(query, expected):
+    model = model_of(keywords=KEYWORDS)
+    assert shown(model, query) == expected
+    assert shown(model, query, candidates=["a0", "a1", "a3", "a4"]) == [ad for ad in expected if ad != 2]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("blue tennis shoes", [0, 1, 2]),
+        ("running shoe", [0, 1, 2]),
+        ("blue running shoes", [2]),
+        ("shoes running", [1, 2]),
+        ("Running Shoes", []),
+    ],
+)
+def test_negative_keywords_match_words_as_written(query, expected):
+    model = model_of(
+        negative_keywords=["running shoes", '"running shoes"', "free|[running shoes]"],
+        title="blue tennis running shoes",
+    )
+    assert shown(model, query) == shown(model, query, candidates=["a0", "a1", "a2"]) == expected
+
+
+def test_status_dates_targets_and_categories():
+    today, day = datetime.now(UTC).date(), timedelta(days=2)
+    model = model_of(
+        title="shoes",
+        status=["Active", "Paused", None, "ENABLED", None, None, "Not eligible"],
+        start=[today - day, None, today + day, None, None, None, None],
+        end=[today + day, None, None, today - day, None, None, None],
+        target_device=[None, None, None, None, "Phone|tablet", "phone", None],
+        target_site=[None, None, None, None, None, "news", None],
+        categories=["Shoes|sport", None, None, None, "sport", "sale", None],
+    )
+    everything = [f"a{at}" for at in range(7)] + [f"product {at}" for at in range(10_000)]
+    for request in ({"query": "shoes"}, {"candidates": everything}, {}):
+        assert shown(model, **request) == [0]
+        assert shown(model, **request, context={"Device": "PHONE"}) == [0, 4]
+        assert shown(model, **request, context={"device": "phone"}, site="news") == [0, 4, 5]
+        assert shown(
+            model, **request, context={"device": "phone"}, site="news", categories=["shoes", "sale"]
+        ) == [0, 5]
+    lost = model.rank(candidates=everything[1:8], explain=True).lost
+    assert [one["reason"].split()[-1] for one in lost] == [
+        "active",
+        "started",
+        "ended",
+        "requests",
+        "requests",
+        "active",
+        "ad",
+    ]
+    with pytest.raises(adrank.InputError, match="'maybe' is not understood"):
+        model_of(status=["maybe"])
+
+
+@pytest.mark.parametrize(
+    ("end", "hours"),
+    [
+        (date(2026, 3, 14), 24),
+        ("2026-03-14", 24),
+        ("14.03.2026", 24),
+        ("20260314", 24),
+        ("2026-03-14T00:00:00Z", 0),
+        ("2026-03-14 09:00", 9),
+        (1773446400, 0),
+    ],
+)
+def test_an_end_date_includes_its_day_and_an_end_time_does_not(end, hours):
+    decider, last = model_of(end=[end])._decider, 1773446400 + 3600 * hours
+    assert [len(decider.decide(parse_request({}), now).ads) for now in (last - 1, last)] == [1, 0]
+
+
+def test_neither_ineligible_ads_nor_one_advertiser_crowd_others_out():
+    titles = ["shoes"] * 900 + ["shoes for long walks"] * 2
+    assert shown(model_of(title=titles, status=["paused"] * 900 + ["active"] * 2), "shoes") == [900, 901]
+    assert shown(model_of(title=titles, advertiser_id=["big"] * 900 + ["b", "c"]), "shoes", slots=3) == [
+        0,
+        900,
+        901,
+    ]
+
+
+def test_ads_clicked_for_this_query_or_a_similar_one_need_no_common_word():
+    rows = [
+        ("xk9", "a0", 30),
+        ("xk9", "a1", 20),
+        ("xk9", "a2", 0),
+        ("zq4", "a0", 30),
+        ("hose", "a2", 30),
+        ("wine", "a3", 9),
+    ]
+    log = pl.DataFrame(rows, ["query", "ad_id", "click"], orient="row").with_columns(impressions=100)
+    model = adrank.train(
+        log, ads=pl.DataFrame({"ad_id": ["a0", "a1", "a2", "a3"], "title": ["sofa", "lamp", "hose", "wine"]})
+    )
+    assert shown(model, "XK9") == shown(model, "zq4") == [0, 1]
+
+
+def test_topics_find_an_ad_through_the_words_that_go_with_the_query():
+    titles = ["zork blip"] * 30 + ["blip"] + ["quan drel"] * 30
+    ads = pl.DataFrame({"ad_id": [f"a{at}" for at in range(61)], "title": titles})
+    assert shown(adrank.train(ads=ads, retrieval=["topics"]), "zork") == list(range(31))
+    assert shown(adrank.train(ads=ads, retrieval=["words"]), "zork") == list(range(30))
+
+
+def test_embeddings_from_a_folder(tmp_path):
+    Tokenizer(models.WordLevel({"?": 0, "zork": 1, "blip": 2, "quan": 3}, "?")).save(
+        str(tmp_path / "tokenizer.json")
+    )
+    save_file(
+        {"embeddings": np.array([[0, 0], [1, 0.1], [1, 0], [0, 1]], np.float32)},
+        tmp_path / "model.safetensors",
+    )
+    ads = pl.DataFrame({"ad_id": ["a0", "a1"], "title": ["blip", "quan"]})
+    assert shown(adrank.train(ads=ads, embeddings=str(tmp_path)), "zork") == [0]
+    (tmp_path / "tokenizer.json").write_text("{")
+    with pytest.raises(adrank.InputError, match="cannot be loaded"):
+        adrank.train(ads=ads, embeddings=str(tmp_path))
+
+
+def test_judgments_by_hand(cli):
+    model_of(title=["red shoes", "red shoes and a long description", "garden hose"]).save("m")
+    rows = [
+        ("red shoes", "a0", 1),
+        ("red shoes", "a1", 3),
+        ("red shoes", "a2", 3),
+        ("qqq", "a0", 3),
+        ("hose", "a2", 1),
+    ]
+    pl.DataFrame(rows, ["query", "ad_id", "grade"], orient="row").write_csv("j.csv")
+    result = cli("evaluate", "--judgments", "j.csv", "--model", "m", "--relevant-from", 2.5, "--json")
+    second = 1 / np.log2(3)
+    assert (result["queries"], result["recall_at_100"], result["empty_share"]) == (2, 0.25, 0.5)
+    assert result["ndcg_at_10"] == pytest.approx(second / (1 + second) / 2)
+    assert cli("inspect", "j.csv", "--json")["kind"] == "judgments"
+
+
+def test_requests_decided_together_get_the_decisions_that_they_get_alone(model):
+    kinds = [
+        {"query": "dog food", "user_id": "u1", "explain": True},
+        {"query": "zzzzqq"},
+        {"page": {"id": "p2"}, "site": "news", "floor": 0.6},
+        {"page": {"text": "A review of the espresso machine"}, "explain": True},
+        {"candidates": ["a3", "a4", "nothing"], "slots": 1},
+        {"user_id": "u2", "categories": ["pets"]},
+        {"query": "puppy kibble", "slots": 0},
+    ]
+    requests = [one | {"request_id": number} for number, one in enumerate(kinds * 10)]
+    assert model.rank_all(requests) == list(map(model.rank, requests))

@@ -1,0 +1,220 @@
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import polars as pl
+import pytest
+from starlette.testclient import TestClient
+
+import adrank
+from adrank.billing.spending import spending
+from adrank.io.state import State
+from adrank.server.routes import application
+from adrank.server.settings import Settings
+from adrank.server.supervisor import Supervisor
+from adrank.server.worker import Worker
+
+BROWSER = {"User-Agent": "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"}
+KEY = {"Authorization": "Bearer key"}
+# 2026-03-14 at noon, in UTC.
+NOON = 1_773_489_600.0
+# With one title every ad has the same click rate, so each pays the next bid.
+ADS = pl.DataFrame(
+    {
+        "ad_id": ["a", "b", "c"],
+        "title": "Red shoes",
+        "url": ["https://a.example/x?y=1", "https://b.example/?click={token}", "javascript:alert(1)"],
+        "bid": [1.0, 0.6, 0.2],
+        "campaign_id": ["first", "=second", None],
+    }
+)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def until(condition, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
+
+
+class Postgres:
+    def __init__(self, programs, folder):
+        self.programs, self.folder, self.port, self.made = programs, folder, free_port(), 0
+        # It refuses to run as root.
+        self.user = {"user": "nobody"} if os.geteuid() == 0 else {}
+        if self.user:
+            shutil.chown(folder, "nobody")
+        self.run("initdb", "--no-sync", "-A", "trust", "-U", "adrank", "-E", "UTF8", "--locale", "C")
+
+    def run(self, program, *arguments):
+        command = [self.programs / program, "-D", self.folder, *arguments]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=self.folder, **self.user)
+
+    def start(self):
+        self.run("pg_ctl", "-o", f"-p {self.port} -h 127.0.0.1 -k ''", "-l", "log", "start")
+
+    def stop(self):
+        self.run("pg_ctl", "-m", "immediate", "stop")
+
+    def database(self):
+        import psycopg
+
+        self.made += 1
+        address = f"postgresql://adrank@127.0.0.1:{self.port}"
+        with psycopg.connect(f"{address}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE ledger{self.made}")
+        return f"{address}/ledger{self.made}"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    found = shutil.which("initdb") or next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
+    if not found:
+        pytest.skip("PostgreSQL is not installed, so the ledger is tested on SQLite only")
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(Path(found).parent, folder)
+        server.start()
+        yield server
+        server.stop()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def ledger(request):
+    return request.getfixturevalue("postgres").database() if request.param == "postgres" else None
+
+
+class Calls:
+    """What a publisher does, through `self.http`."""
+
+    def rank(self, **request):
+        response = self.http.post("/v1/rank", json={"query": "red shoes"} | request, headers=KEY)
+        assert response.status_code == 200, response.text
+        return response.json()["ads"]
+
+    def ids(self, **request):
+        return [ad["ad_id"] for ad in self.rank(**request)]
+
+    def send(self, kind, *ads, **fields):
+        events = [{"type": kind, "token": ad["token"], **fields} for ad in ads]
+        response = self.http.post("/v1/events", json={"events": events}, headers=KEY)
+        assert response.status_code == 200, response.text
+        return [result["reason"] or result["status"] for result in response.json()["results"]]
+
+    def put(self, ad_id, /, **fields):
+        response = self.http.put(f"/v1/ads/{ad_id}", json=fields, headers=KEY)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def spend(self, by="campaign"):
+        return {next(iter(row.values())): row for row in spending(self.state.database, [by])}
+
+
+class Server(Calls):
+    """A worker in this process, on a clock that the test sets."""
+
+    def __init__(self, stack, folder, model, ledger, zone, options):
+        self.now, self.model = NOON, model
+        self.state = State.prepare(folder, ledger, zone)
+        self.supervisor = Supervisor(self.state, model)
+        self.supervisor.start(self.now)
+        self.worker = Worker(Settings(str(folder), **{"explore": 0.0} | options, clock=lambda: self.now))
+        client = TestClient(application(self.worker), follow_redirects=False, headers=BROWSER)
+        self.http = stack.enter_context(client)
+
+    def settle(self):
+        """Does now what the server does within a second."""
+        for _ in range(2):
+            self.supervisor.step(self.now)
+        self.http.portal.call(self.worker.after_edit)
+        self.worker.log.flush(self.now)
+
+    @property
+    def model_name(self):
+        return self.http.get("/health").json()["model"]
+
+
+@pytest.fixture(scope="session")
+def shoes(tmp_path_factory):
+    path = tmp_path_factory.mktemp("shoes") / "shoes.adrank"
+    adrank.train(ads=ADS).save(path)
+    return path
+
+
+@pytest.fixture
+def start(tmp_path, shoes, monkeypatch):
+    monkeypatch.setenv("ADRANK_API_KEY", "key")
+    shutil.copy(shoes, tmp_path / "model")
+    with ExitStack() as stack:
+        yield lambda ledger=None, zone=None, folder="state", **options: Server(
+            stack, tmp_path / folder, tmp_path / "model", ledger, zone, options
+        )
+
+
+class Process(Calls):
+    """The command itself."""
+
+    def __init__(self, folder, model, options):
+        self.port, self.folder = free_port(), folder
+        self.command = [
+            sys.executable,
+            "-m",
+            "adrank",
+            "serve",
+            model,
+            "--state",
+            folder,
+            "--port",
+            self.port,
+            *options,
+        ]
+        self.http = httpx.Client(
+            base_url=f"http://127.0.0.1:{self.port}", headers=BROWSER, trust_env=False, timeout=100
+        )
+        self.launch()
+
+    def launch(self):
+        environment = os.environ | {"ADRANK_API_KEY": "key"}
+        self.process = subprocess.Popen(list(map(str, self.command)), env=environment, start_new_session=True)
+
+    def ready(self):
+        def answers():
+            assert self.process.poll() is None
+            try:
+                return self.http.get("/health").status_code == 200
+            except httpx.TransportError:
+                return False
+
+        until(answers, 200)
+        self.state = State(self.folder)
+        return self
+
+    def kill(self):
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+
+@pytest.fixture
+def launch(tmp_path, shoes):
+    with ExitStack() as stack:
+
+        def run(*options, folder="state"):
+            process = Process(tmp_path / folder, shoes, ["--explore", "0", *options])
+            stack.callback(process.kill)
+            return process
+
+        yield run
