@@ -23,26 +23,30 @@ from adrank.server.tokens import TokenCodec
 from adrank.text.pages import page_text
 from adrank.text.words import spellings
 
-SAMPLE = (
-    Path(__file__).parents[1] / "tests" / "models" / f"format-{container.MODEL.version}.adrank"
-).read_bytes()
-SEALER = TokenCodec(Secrets(b"salt", [Key(bytes(range(64)))]))
+MODELS = Path(__file__).parents[1] / "tests" / "models"
+SAMPLE = (MODELS / f"format-{container.MODEL.version}.adrank").read_bytes()
+# The checksum covers all that follows it.
+CHECKSUM = slice(12, 20)
+CODEC = TokenCodec(Secrets(b"salt", [Key(bytes(range(64)))]))
 
 
 def model(data):
     """Writes over a real file's JSON and mends the checksum, which would otherwise refuse everything."""
-    changed, at = bytearray(SAMPLE), 20 + int.from_bytes(data[:2]) % 30_000
-    changed[at : at + len(data[2:])] = data[2:]
-    changed[12:20] = struct.pack("<Q", xxh3_64_intdigest(changed[20:]))
+    offset = CHECKSUM.stop + int.from_bytes(data[:2]) % 30_000
+    patch = data[2:]
+    changed = bytearray(SAMPLE)
+    changed[offset : offset + len(patch)] = patch
+    changed[CHECKSUM] = struct.pack("<Q", xxh3_64_intdigest(changed[CHECKSUM.stop :]))
     container.unpack(changed, ModelArtifact, container.MODEL, "fuzzed")
 
 
 def token(data):
-    assert SEALER.open(data.decode(errors="replace")) is None
+    assert CODEC.open(data.decode(errors="replace")) is None
 
 
 def keyword(data):
-    kind, words = keywords.parse(text := data.decode(errors="replace"))
+    text = data.decode(errors="replace")
+    kind, words = keywords.parse(text)
     assert set(keywords.matching_keys(kind, words)) & keywords.query_keys({text}, len(words))
     keywords.banning_keys(kind, words)
 
@@ -52,8 +56,8 @@ def duration(data):
 
 
 def page(data):
-    (found,) = shipped_extractor().extract([page_text(html=data.decode(errors="replace"))])
-    assert all(one.text and 0 < one.score <= 1 for one in found)
+    (phrases,) = shipped_extractor().extract([page_text(html=data.decode(errors="replace"))])
+    assert all(phrase.text and 0 < phrase.score <= 1 for phrase in phrases)
 
 
 def run(data):
@@ -61,7 +65,7 @@ def run(data):
         TARGET(data)
 
 
-# Single functions, because numba cannot compile instrumented code.
+# Only single functions are instrumented, because numba cannot compile instrumented code.
 for function in (
     container.unpack,
     seconds_of,
@@ -72,6 +76,7 @@ for function in (
     page_text,
 ):
     atheris.instrument_func(function)
-TARGET = {one.__name__: one for one in (model, token, keyword, duration, page)}[sys.argv.pop(1)]
+TARGETS = {target.__name__: target for target in (model, token, keyword, duration, page)}
+TARGET = TARGETS[sys.argv.pop(1)]
 atheris.Setup(sys.argv, run)
 atheris.Fuzz()

@@ -1,4 +1,4 @@
-"""The keywords commands."""
+"""Defines the `adrank keywords` commands: extract, train and compare."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,12 +25,13 @@ def extract(
     json: o.Json = False,
 ) -> None:
     """Find the phrases that each document is about."""
-    for found in adrank.extract_keywords(files, top=top, model=model, **o.reading(column, ignore, encoding)):
+    reading = o.reading(column, ignore, encoding)
+    for document in adrank.extract_keywords(files, top=top, model=model, **reading):
         if json:
-            print_json(found)
+            print_json(document)
             continue
-        print_line(found["id"])
-        for keyword in found["keywords"]:
+        print_line(document["id"])
+        for keyword in document["keywords"]:
             print_line(f"  {keyword['score']:.3f}  {keyword['text']}")
 
 
@@ -64,11 +65,11 @@ def compare(
     """Cross-validate the paper's four systems and the default extractor."""
     result = adrank.compare_keywords(documents, model=model, **o.reading(column, ignore, encoding))
     if json:
-        return print_json(result)
+        print_json(result)
+        return
     print_table(*keyword_systems_table(result))
-    return print_line(
-        "Patterns leave {POS:,.0f} candidates a document of {NGram:,.0f} n-grams".format(
-            **result["candidates"]
-        )
-        + f": {result['candidate_reduction']:.0%} fewer."
+    candidates = result["candidates"]
+    print_line(
+        f"Patterns leave {candidates['POS']:,.0f} candidates a document of {candidates['NGram']:,.0f} n-grams: "
+        f"{result['candidate_reduction']:.0%} fewer."
     )

@@ -1,4 +1,4 @@
-"""Commands that read tables: inspect, train, predict, evaluate and compare."""
+"""Defines the commands that read tables: inspect, train, predict, evaluate and compare."""
 
 from pathlib import Path
 from typing import Annotated
@@ -37,7 +37,10 @@ def inspect(
     reading = read_options_from(**o.reading(column, ignore, encoding), features=feature or [])
     sources = [with_served(path, reading.features).log for path in files]
     for summary in inspect_each(sources, reading, clicks):
-        (print_json if json else show_file)(summary)
+        if json:
+            print_json(summary)
+        else:
+            show_file(summary)
 
 
 def train(
@@ -146,26 +149,31 @@ def evaluate(
         result = adrank.load(model).evaluate_judgments(
             judgments, relevant_from=relevant_from, **o.reading(column, ignore, encoding)
         )
-        return print_json(result) if json else show_tables([judgments_table(result)])
+        if json:
+            print_json(result)
+        else:
+            show_tables([judgments_table(result)])
+        return
     if judgments or not logs:
         raise InputError("Give a log to measure, or else --judgments with --model and without --report.")
     o.check_output(report, logs, model, ads, clicks)
-    given = {"clicks": clicks, "negative_rate": negative_rate, **o.reading(column, ignore, encoding)}
-    result = (
-        adrank.load(model).evaluate(logs, ads=ads, gains=bool(report), **given)
-        if model
-        else adrank.evaluate(logs, **given)
-    )
+    log_options = {"clicks": clicks, "negative_rate": negative_rate, **o.reading(column, ignore, encoding)}
+    if model:
+        result = adrank.load(model).evaluate(logs, ads=ads, gains=bool(report), **log_options)
+    else:
+        result = adrank.evaluate(logs, **log_options)
     if report:
         from adrank.evaluation.reports.page import write_evaluation
 
         write_evaluation(result, report)
     if json:
-        return print_json(result)
-    groups = {"By position": result["by_position"], "By site": result["by_site"]}
-    return show_tables(
-        evaluation_tables(result) + [calibration_table(*pair) for pair in groups.items() if len(pair[1]) > 1]
-    )
+        print_json(result)
+        return
+    tables = evaluation_tables(result)
+    for title, groups in (("By position", result["by_position"]), ("By site", result["by_site"])):
+        if len(groups) > 1:
+            tables.append(calibration_table(title, groups))
+    show_tables(tables)
 
 
 def compare(

@@ -1,4 +1,4 @@
-"""Commands that need no data of the user's: simulate and demo."""
+"""Defines the commands that need no data of the user's: simulate and demo."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +13,10 @@ from adrank.core.errors import InputError
 from adrank.core.progress import say
 from adrank.evaluation.reports.tables import metrics_table
 
-DEMO_REQUESTS, DEMO_ADS, DEMO_QUERY = 30_000, 2_000, "trail shoes"
+DEMO_REQUESTS = 30_000
+DEMO_ADS = 2_000
+DEMO_QUERY = "trail shoes"
+DEMO_FOLDER = Path("adrank-demo")
 DEMO_MODEL = "demo.adrank"
 
 
@@ -39,25 +42,22 @@ def simulate(
     if json:
         print_json(counts | {"output": str(output)})
     else:
-        print_line(
-            f"Simulated {', '.join(f'{count:,} {name}' for name, count in counts.items())} in {output}"
-        )
+        summary = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+        print_line(f"Simulated {summary} in {output}")
 
 
 def demo(
-    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to leave the files.")] = Path(
-        "adrank-demo"
-    ),
+    folder: Annotated[Path, Argument(metavar="[DIR]", help="Where to leave the files.")] = DEMO_FOLDER,
     json: o.Json = False,
 ) -> None:
     """Simulate a marketplace, train, compare methods and rank ads."""
     from adrank.simulate.traffic import simulate as run
 
     tables: dict[str, Any] = {name: folder / f"{name}.parquet" for name in ("log", "ads", "users", "pages")}
-    if not (folder / "truth.parquet").exists() and (
-        taken := [path for path in tables.values() if path.exists()]
-    ):
-        raise InputError(f"{taken[0]}: the demo would replace this file. Name another folder.")
+    existing = [path for path in tables.values() if path.exists()]
+    is_simulated = (folder / "truth.parquet").exists()
+    if existing and not is_simulated:
+        raise InputError(f"{existing[0]}: the demo would replace this file. Name another folder.")
     say("Simulating %s requests", f"{DEMO_REQUESTS:,}")
     run(DEMO_REQUESTS, DEMO_ADS).write(folder)
     log = tables.pop("log")

@@ -1,4 +1,4 @@
-"""Arguments that several commands share."""
+"""Defines and checks the arguments that several commands share."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 from adrank.core.errors import InputError
 
-# Text, because a Path would lose the second slash of s3://.
+# Typer does not look inside a `type` alias, so these are plain assignments.
+# Logs are text, because a Path would lose the second slash of s3://.
 Logs = Annotated[list[str], Argument(metavar="LOG...", help="Click logs: files or folders.")]
 OptionalLogs = Annotated[list[str] | None, Argument(metavar="[LOG...]", help="Click logs: files or folders.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `adrank train` wrote.")]
@@ -34,16 +35,18 @@ METHOD_NAMES = "auto, pairwise, svm, lr, baseline, listwise, combined or boosted
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:
-    found = {}
+    """Parses the NAME=VALUE arguments of a repeated option."""
+    values = {}
     for pair in given or []:
         name, equals, value = pair.partition("=")
         if not (name and equals and value):
             raise InputError(f"{option} {pair}: this is no pair. Write it as NAME=VALUE.")
-        found[name.strip()] = value
-    return found
+        values[name.strip()] = value
+    return values
 
 
 def reading(column: list[str] | None, ignore: list[str] | None, encoding: str | None) -> dict[str, Any]:
+    """Turns the options on how to read tables into the Python API's keywords."""
     return {"columns": pairs("--column", column), "ignore": ignore or [], "encoding": encoding}
 
 
@@ -51,11 +54,12 @@ def check_output(output: Path | None, *inputs: Sequence[str | Path] | Path | Non
     """Fails before a long job, and never lets a result replace an input."""
     from adrank.io.atomic import check_writable
 
-    if output is not None:
-        check_writable(output)
-        for path in (
-            path for given in inputs for path in (given if isinstance(given, Sequence) else [given])
-        ):
+    if output is None:
+        return
+    check_writable(output)
+    for given in inputs:
+        paths = given if isinstance(given, Sequence) else [given]
+        for path in paths:
             if path and Path(path).is_file() and output.exists() and output.samefile(path):
                 raise InputError(
                     f"{output}: this is also an input, which would be lost. Choose another name."
@@ -63,6 +67,7 @@ def check_output(output: Path | None, *inputs: Sequence[str | Path] | Path | Non
 
 
 def check_table_output(output: Path | None, *inputs: Sequence[str | Path] | Path | None) -> None:
+    """Does what `check_output` does, and also checks that the name is that of a table format."""
     from adrank.io.writing import output_format
 
     check_output(output, *inputs)

@@ -10,10 +10,13 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def inert(value: object) -> str:
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(value))
+    """Escapes control characters, so that a terminal shows them and does not obey them."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
 class Progress(logging.Handler):
+    """Prints progress and warnings on stderr."""
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         print(prefix + inert(record.getMessage()), file=sys.stderr)
@@ -30,15 +33,15 @@ def print_line(text: str = "") -> None:
 
 
 def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
-    """The first `left` columns are text, and the others numbers."""
+    """Prints a table. The first `left` columns are text and align left, and the others are numbers."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for at, header in enumerate(headers):
-        table.add_column(Text(header), justify="left" if at < left else "right", overflow="fold")
+    for index, header in enumerate(headers):
+        table.add_column(Text(header), justify="left" if index < left else "right", overflow="fold")
     for row in rows:
         table.add_row(*(Text(inert(cell)) for cell in row))
     print_line()

@@ -1,4 +1,4 @@
-"""The social commands."""
+"""Defines the `adrank social` commands: reach, compare, predict and seeds."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -65,7 +65,10 @@ def compare(
         graph, actions, window=window, undirected=undirected, **o.reading(column, ignore, encoding)
     )
     result = network.compare(split)
-    print_json(result) if json else show_tables(reach_tables(result))
+    if json:
+        print_json(result)
+    else:
+        show_tables(reach_tables(result))
 
 
 def predict(
@@ -92,7 +95,7 @@ def predict(
         for row in rows.iter_rows(named=True):
             print_json(row)
     else:
-        cells = [[user, f"{own:.4g}"] for user, own, _ in rows.head(SHOWN_USERS).iter_rows()]
+        cells = [[user, f"{user_reach:.4g}"] for user, user_reach, _ in rows.head(SHOWN_USERS).iter_rows()]
         print_table(
             f"The best {len(cells)} of {rows.height:,} users (-o writes all)", ["user", "reach"], cells
         )
@@ -120,14 +123,22 @@ def seeds(
     from adrank.io.entities import user_ids
 
     o.check_output(report, graph, actions, costs)
-    barred = [user for one in exclude or [] for user in (user_ids(one) if Path(one).is_file() else [one])]
+    excluded_users: list[str] = []
+    for user_or_file in exclude or []:
+        if Path(user_or_file).is_file():
+            excluded_users.extend(user_ids(user_or_file))
+        else:
+            excluded_users.append(user_or_file)
     reading = o.reading(column, ignore, encoding)
     network = adrank.Network(graph, actions or None, window=window, undirected=undirected, **reading)
     result = network.seeds(
-        k, action=action, costs=costs, budget=budget, exclude=barred, epsilon=epsilon, seed=seed
+        k, action=action, costs=costs, budget=budget, exclude=excluded_users, epsilon=epsilon, seed=seed
     )
     if report:
         from adrank.evaluation.reports.page import write_seeds
 
         write_seeds(result, report)
-    print_json(result) if json else show_tables(seed_tables(result), seed_notes(result))
+    if json:
+        print_json(result)
+    else:
+        show_tables(seed_tables(result), seed_notes(result))

@@ -1,4 +1,4 @@
-"""The what-if command."""
+"""Defines the `adrank what-if` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -28,10 +28,7 @@ def what_if(
     json: o.Json = False,
 ) -> None:
     """Estimate the clicks and revenue that another model, floor or bid would have brought."""
-    try:
-        bids = {ad_id: float(amount) for ad_id, _, amount in (pair.rpartition("=") for pair in bid or [])}
-    except ValueError as error:
-        raise InputError(f"--bid: {error}. Write it as AD_ID=0.75.") from error
+    bids = _parse_bids(bid or [])
     result = adrank.load(model).what_if(
         logs,
         floor=floor,
@@ -46,3 +43,15 @@ def what_if(
         print_json(result)
     else:
         show_tables([what_if_table(result)], result["notes"])
+
+
+def _parse_bids(pairs: list[str]) -> dict[str, float]:
+    bids = {}
+    for pair in pairs:
+        # An ad's id may itself hold an equals sign.
+        ad_id, _, amount = pair.rpartition("=")
+        try:
+            bids[ad_id] = float(amount)
+        except ValueError as error:
+            raise InputError(f"--bid: {error}. Write it as AD_ID=0.75.") from error
+    return bids

@@ -1,6 +1,6 @@
-"""The days that budgets and caps go by."""
+"""Divides time into the days that budgets and caps go by."""
 
-from datetime import datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -10,12 +10,16 @@ DAY = 86_400
 
 
 class Day(NamedTuple):
+    """Names a calendar day by its ISO date, and gives its bounds in Unix seconds."""
+
     name: str
     start: float
     end: float  # 23 or 25 hours on where the clocks change
 
 
 class Calendar:
+    """Finds the day that a moment falls on in one time zone."""
+
     def __init__(self, zone: str) -> None:
         try:
             self.zone = ZoneInfo(zone)
@@ -23,14 +27,19 @@ class Calendar:
             raise InputError(
                 f"The time zone {zone!r} is not known. Give one such as Europe/Paris."
             ) from error
-        self._last = Day("", 0, 0)
+        self._cached_day = Day(name="", start=0, end=0)
 
     def day(self, moment: float) -> Day:
-        day = self._last
+        day = self._cached_day
         if not day.start <= moment < day.end:
-            date = datetime.fromtimestamp(moment, self.zone).date()
-            start, end = (
-                datetime.combine(date + timedelta(days), time(), self.zone).timestamp() for days in (0, 1)
+            local_date = datetime.fromtimestamp(moment, self.zone).date()
+            day = Day(
+                name=local_date.isoformat(),
+                start=self._midnight(local_date),
+                end=self._midnight(local_date + timedelta(days=1)),
             )
-            day = self._last = Day(date.isoformat(), start, end)
+            self._cached_day = day
         return day
+
+    def _midnight(self, local_date: date) -> float:
+        return datetime.combine(local_date, time(), self.zone).timestamp()

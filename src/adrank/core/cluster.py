@@ -1,4 +1,4 @@
-"""A Dask cluster, for as long as a job has one. Workers hold only tasks' results, which can be rebuilt."""
+"""Runs a job's work on a Dask cluster. Workers hold only tasks' results, which can be rebuilt."""
 
 import logging
 import os
@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from adrank.core.errors import InputError
 from adrank.core.threads import worker_count
 
-Result = TypeVar("Result")
-
 
 @dataclass
 class Cluster:
+    """Submits tasks to Dask, and counts the solver's traffic."""
+
     client: Any
     rounds: int = 0  # of the solver
     bytes_sent: int = 0  # in those rounds, both ways
@@ -29,52 +29,56 @@ class Cluster:
         return max(len(self.client.nthreads()), 1)
 
     def task(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """A future. Dask would search plain arguments for futures, and turn named tuples into tasks."""
+        """Submits a call and returns its future. An argument may be the future of another task."""
         from distributed import Future
 
-        futures = {at: one for at, one in enumerate(arguments) if isinstance(one, Future)}
-        call = _Call(
-            function, [None if at in futures else one for at, one in enumerate(arguments)], list(futures)
-        )
+        futures = {
+            index: argument for index, argument in enumerate(arguments) if isinstance(argument, Future)
+        }
+        plain_arguments = [None if index in futures else argument for index, argument in enumerate(arguments)]
+        call = _Call(function, plain_arguments, future_indices=list(futures))
         return self.client.submit(call, *futures.values(), pure=False, key=f"adrank-{os.urandom(8).hex()}")
 
     def held(self, value: Any) -> Any:
-        """Scattered data is lost with its worker. A task is run again."""
-        return self.task(_same, value)
+        """Puts a value on the cluster as a task, which is run again where scattered data would be lost."""
+        return self.task(_identity, value)
 
 
 class _Call:
-    def __init__(self, function: Callable[..., Any], arguments: list[Any], places: list[int]) -> None:
-        self.function, self.arguments, self.places = function, _Box(arguments), places
+    """Hides plain arguments from Dask, which would search them for futures and make named tuples tasks."""
 
-    def __call__(self, *results: Any) -> _Box:
-        given = dict(zip(self.places, results, strict=True))
-        return _Box(
-            self.function(
-                *(given[at].value if at in given else one for at, one in enumerate(self.arguments.value))
-            )
-        )
+    def __init__(self, function: Callable[..., Any], arguments: list[Any], future_indices: list[int]) -> None:
+        self.function = function
+        self.arguments = _Box(arguments)
+        self.future_indices = future_indices
+
+    def __call__(self, *results: _Box) -> _Box:
+        arguments = list(self.arguments.value)
+        for index, result in zip(self.future_indices, results, strict=True):
+            arguments[index] = result.value
+        return _Box(self.function(*arguments))
 
 
 class _Box:
-    """Travels as one pickle, so that arrays arrive writable, as kernels need them."""
+    """Carries a value as one pickle, so that its arrays arrive writable, as kernels need them."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unboxed, (pickle.dumps(self.value, 4),)
+        return _unboxed, (pickle.dumps(self.value, protocol=4),)
 
 
 def _unboxed(data: bytes) -> _Box:
     return _Box(pickle.loads(data))
 
 
-def _same(value: Any) -> Any:
+def _identity(value: Any) -> Any:
     return value
 
 
 def fetched(future: Any) -> Any:
+    """Waits for a task and returns its result."""
     return future.result().value
 
 
@@ -83,7 +87,10 @@ current: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 
 @contextmanager
 def using(address: str | None) -> Iterator[Cluster | None]:
-    """`local` starts a worker process for each core, on loopback. None is this process's threads."""
+    """Makes the cluster at `address` the current one for the length of a job.
+
+    `local` starts a worker process for each core, on loopback. None leaves the work to this process's threads.
+    """
     if address is None:
         yield None
         return
@@ -97,11 +104,6 @@ def using(address: str | None) -> Iterator[Cluster | None]:
         warnings.filterwarnings("ignore", "Sending large graph")
         target: Any = address
         if address == "local":
-            options = {
-                "host": "127.0.0.1",
-                "dashboard_address": None,
-                "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "dashboard": False},
-            }
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="adrank-"))
             target = stack.enter_context(
                 LocalCluster(
@@ -110,7 +112,9 @@ def using(address: str | None) -> Iterator[Cluster | None]:
                     memory_limit=0,
                     silence_logs=logging.CRITICAL,
                     local_directory=scratch,
-                    **options,
+                    host="127.0.0.1",
+                    dashboard_address=None,
+                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
                 )
             )
         try:
@@ -120,20 +124,24 @@ def using(address: str | None) -> Iterator[Cluster | None]:
             raise InputError(
                 f"{address}: there is no Dask scheduler with a worker ({error}). Start one."
             ) from error
-        stack.callback(current.reset, current.set(cluster := Cluster(client)))
-        yield cluster
+        cluster = Cluster(client)
+        with current.set(cluster):
+            yield cluster
 
 
 def remote_map[Result](function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result] | None:
-    """In order, and only a few ahead. None without a cluster."""
+    """Maps on the current cluster, in order and only a few items ahead. Returns None without a cluster."""
     cluster = current.get()
+    return _results_in_order(cluster, function, items) if cluster else None
 
-    def results(cluster: Cluster) -> Iterator[Result]:
-        waiting, most = deque[Any](), cluster.workers
-        for item in items:
-            waiting.append(cluster.task(function, item))
-            if len(waiting) > most:
-                yield fetched(waiting.popleft())
-        yield from map(fetched, waiting)
 
-    return results(cluster) if cluster else None
+def _results_in_order[Result](
+    cluster: Cluster, function: Callable[[Any], Result], items: Iterable[Any]
+) -> Iterator[Result]:
+    pending = deque[Any]()
+    max_pending = cluster.workers
+    for item in items:
+        pending.append(cluster.task(function, item))
+        if len(pending) > max_pending:
+            yield fetched(pending.popleft())
+    yield from map(fetched, pending)

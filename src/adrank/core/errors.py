@@ -1,11 +1,11 @@
-"""The error that users are meant to read."""
+"""Defines the errors that users are meant to read."""
 
 
 class InputError(ValueError):
-    """Input that cannot be used. The message names the place, the cause and the remedy."""
+    """The input cannot be used. The message names the place, the cause and the remedy."""
 
     number: int | None = None  # which of several requests it is about
 
 
 class Unavailable(RuntimeError):
-    """The disk or the database did not do what was asked. It may later."""
+    """The disk or the database did not do what was asked. A later attempt may succeed."""

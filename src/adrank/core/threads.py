@@ -1,4 +1,4 @@
-"""A thread pool for kernels. Work is divided by the data, so the thread count never changes a result."""
+"""Runs kernels on threads. Work is divided by the data, so the thread count never changes a result."""
 
 import os
 import threading
@@ -7,20 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from adrank.core.errors import InputError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-_NAME = "adrank-worker"
+_THREAD_NAME = "adrank-worker"
 
 
 def worker_count() -> int:
-    """`ADRANK_THREADS`, or else the cores that this process may use."""
+    """Returns `ADRANK_THREADS`, or else the number of cores that this process may use."""
     setting = os.environ.get("ADRANK_THREADS")
     if not setting:
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -32,14 +29,14 @@ def worker_count() -> int:
 @cache
 def _pool(workers: int, process_id: int) -> ThreadPoolExecutor:
     # Keyed by process, because a fork keeps the pool and loses its threads.
-    return ThreadPoolExecutor(workers, thread_name_prefix=_NAME)
+    return ThreadPoolExecutor(workers, thread_name_prefix=_THREAD_NAME)
 
 
 _libraries = cache(ThreadpoolController)
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """BLAS threads spin against ours, and their number would change the order of sums."""
+    """Limits BLAS to one thread. More would spin against ours, and change the order of sums."""
     return _libraries().limit(limits=1, user_api="blas")
 
 
@@ -49,28 +46,34 @@ def ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
         yield from items
         return
     with ThreadPoolExecutor(1) as helper:
-        following = partial(copy_context().run, lambda: next(items, None))
-        coming = helper.submit(following)
-        while (item := coming.result()) is not None:
-            coming = helper.submit(following)
+        next_item = partial(copy_context().run, lambda: next(items, None))
+        future = helper.submit(next_item)
+        while (item := future.result()) is not None:
+            future = helper.submit(next_item)
             yield item
 
 
-def both[Item, Result](first: Callable[[], Item], second: Callable[[], Result]) -> tuple[Item, Result]:
-    """Two jobs at once. Each may still use the pool."""
+def both[First, Second](first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+    """Runs two jobs at once and returns both results. Each may still use the pool."""
     if worker_count() == 1:
         return first(), second()
     with ThreadPoolExecutor(1) as helper:
-        later = helper.submit(copy_context().run, second)
-        return first(), later.result()
+        future = helper.submit(copy_context().run, second)
+        return first(), future.result()
 
 
 def thread_map[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Results in the order of `items`. A call from inside a worker runs there, so nesting cannot deadlock."""
+    """Maps on the thread pool, and returns the results in the order of `items`.
+
+    A call from inside a worker runs there, so nesting cannot deadlock.
+    """
     items = list(items)
-    if len(items) < 2 or worker_count() == 1 or threading.current_thread().name.startswith(_NAME):
+    if len(items) < 2 or worker_count() == 1 or _in_worker():
         return [function(item) for item in items]
     context = copy_context()
-    return list(
-        _pool(worker_count(), os.getpid()).map(lambda item: context.copy().run(function, item), items)
-    )
+    pool = _pool(worker_count(), os.getpid())
+    return list(pool.map(lambda item: context.copy().run(function, item), items))
+
+
+def _in_worker() -> bool:
+    return threading.current_thread().name.startswith(_THREAD_NAME)

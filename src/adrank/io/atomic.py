@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Writes a file whole or not at all, and locks a file against other processes."""
 
 import os
 import secrets
@@ -12,7 +12,7 @@ from adrank.core.errors import InputError
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
-    """Lets a long job fail before it starts."""
+    """Raises an error if `path` cannot be written, so that a long job fails before it starts."""
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path}: this is a folder. Give the name of the file to write.")
@@ -25,7 +25,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str], private: bool = False) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete and on disk."""
+    """Opens a file that takes the place of `path` only once it is complete and on disk."""
     check_writable(path)
     if Path(path).exists() and not Path(path).is_file():
         # A pipe or a device is written to, never replaced.
@@ -54,20 +54,29 @@ def replacing(path: str | os.PathLike[str], private: bool = False) -> Iterator[B
 
 @contextmanager
 def locked(path: Path, wait: float | None = None) -> Iterator[bool]:
-    """Holds a file's lock, unless `wait` seconds pass first. The holder may replace the file."""
+    """Holds a file's lock, and yields whether it got it. The holder may replace the file.
+
+    It gives up after `wait` seconds, or never if that is None.
+    """
     import fcntl
 
     deadline = time.monotonic() + (wait or 0)
+    operation = fcntl.LOCK_EX if wait is None else fcntl.LOCK_EX | fcntl.LOCK_NB
     while True:
-        with open(path, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(path, "ab", buffering=0, opener=_open_private) as file:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait is None else fcntl.LOCK_NB))
+                fcntl.flock(file, operation)
             except BlockingIOError:
                 if time.monotonic() < deadline:
                     time.sleep(0.05)
                     continue
                 yield False
                 return
+            # If the last holder replaced the file, this lock is on the old one and must be taken again.
             if path.exists() and os.path.samestat(os.fstat(file.fileno()), path.stat()):
                 yield True
                 return
+
+
+def _open_private(name: str, flags: int) -> int:
+    return os.open(name, flags, 0o600)

@@ -1,4 +1,4 @@
-"""A file as bytes, and bytes as text."""
+"""Reads a file, which may be gzipped, as bytes or as text in a detected encoding."""
 
 import codecs
 import gzip
@@ -12,19 +12,13 @@ from typing import Any
 
 from adrank.core.errors import InputError
 
-# All that spreadsheets write. An encoding missing here would be garbled silently.
+# These are all that spreadsheets write. An encoding missing here would be garbled silently.
 ENCODINGS = [
     *["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman", "cp850"],
-    *[
-        "cp874",
-        "cp932",
-        "cp949",
-        "gb18030",
-        "big5hkscs",
-        "euc_jis_2004",
-        *(f"cp{page}" for page in range(1250, 1259)),
-    ],
+    *["cp874", "cp932", "cp949", "gb18030", "big5hkscs", "euc_jis_2004"],
+    *(f"cp{page}" for page in range(1250, 1259)),
 ]
+_GZIP_MAGIC = b"\x1f\x8b"
 _MARKUP = re.compile(r"<(!doctype|html|head|body|title|p|div|h1)[\s>]", re.I)
 
 
@@ -32,7 +26,11 @@ _MARKUP = re.compile(r"<(!doctype|html|head|body|title|p|div|h1)[\s>]", re.I)
 def _opened(path: Path) -> Iterator[Any]:
     try:
         with path.open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+            if file.peek(2).startswith(_GZIP_MAGIC):
+                with gzip.GzipFile(fileobj=file) as unzipped:
+                    yield unzipped
+            else:
+                yield file
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(
@@ -46,35 +44,46 @@ def read_bytes(path: Path) -> bytes:
 
 
 def text_blocks(path: Path, encoding: str | None, size: int = -1) -> Iterator[tuple[str, str]]:
-    """Whole lines with plain ends, about `size` bytes at a time, each time with the encoding."""
-    import chardet
+    """Yields a file's text in blocks of whole lines, of about `size` bytes, each with the encoding.
 
+    Every line end becomes a plain newline.
+    """
     with _opened(path) as file:
-        data, rest = file.read(size), ""
+        data = file.read(size)
         if not data:
             return
-        encoding = (
-            encoding or chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
-        )
-        if encoding is None:
-            raise InputError(
-                f"{path}: this is not text. Give CSV, TSV, Parquet, JSON Lines or xlsx, with its extension."
-            )
+        encoding = encoding or _detect_encoding(data, path)
         try:
             # Only the first block was seen, and a later one may have an accent.
             decoder = codecs.getincrementaldecoder("utf-8" if encoding == "ascii" else encoding)()
-            lines, mark = io.IncrementalNewlineDecoder(decoder, translate=True), "\ufeff"
+            newline_decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+            byte_order_mark = "\ufeff"
+            partial_line = ""
             while data:
-                following = file.read(size)
-                text = rest + lines.decode(data, final=not following).removeprefix(mark)
-                cut, data, mark = text.rfind("\n") + 1 if following else len(text), following, ""
-                rest = text[cut:]
-                if cut:
-                    yield text[:cut], encoding.lower()
+                next_data = file.read(size)
+                text = newline_decoder.decode(data, final=not next_data).removeprefix(byte_order_mark)
+                text = partial_line + text
+                end = text.rfind("\n") + 1 if next_data else len(text)
+                partial_line = text[end:]
+                data = next_data
+                byte_order_mark = ""  # Only the first block can start with one.
+                if end:
+                    yield text[:end], encoding.lower()
         except (UnicodeError, LookupError) as error:
             raise InputError(
                 f"{path}: cannot be read as {encoding} ({error}). Name its encoding with --encoding."
             ) from error
+
+
+def _detect_encoding(data: bytes, path: Path) -> str:
+    import chardet
+
+    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
+    if encoding is None:
+        raise InputError(
+            f"{path}: this is not text. Give CSV, TSV, Parquet, JSON Lines or xlsx, with its extension."
+        )
+    return encoding
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -82,7 +91,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def read_page(path: Path, encoding: str | None = None) -> dict[str, str]:
-    """A file as a page's `html` or its `text`."""
+    """Reads a file as a page, and returns its content under the key `html` or `text`."""
     data = read_bytes(path)
     is_html = path.name.lower().removesuffix(".gz").endswith((".html", ".htm", ".xhtml"))
     if not is_html or encoding or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

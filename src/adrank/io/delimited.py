@@ -1,4 +1,4 @@
-"""CSV and its kin."""
+"""Reads CSV and other delimited text, with the delimiter and the header row detected."""
 
 import csv
 import io
@@ -10,7 +10,10 @@ from typing import Any
 import polars as pl
 
 from adrank.core.errors import InputError
-from adrank.io.raw import HEADER_WITHIN_ROWS, HeaderScore, RawTable, filled_rows, header_row, named
+from adrank.io.raw import HEADER_WITHIN_ROWS, HeaderScore, RawTable, filled_rows, header_row, with_header
+
+# This bounds the search for the start of a row that a block ends inside.
+_MAX_ROW_CHARACTERS = 100_000
 
 
 def _records(text: str, delimiter: str, strict: bool) -> Any:
@@ -22,15 +25,16 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
+def _top_rows(text: str, delimiter: str) -> list[list[str]]:
+    """Returns the rows among which the header is looked for."""
+    return list(islice(_records(text, delimiter, strict=False), HEADER_WITHIN_ROWS))
+
+
 def _delimiter_of(sample: str, score: HeaderScore) -> str:
-    """The one that makes the best header, since rows of text or of lists are full of the others."""
-    fits = {
-        delimiter: max(
-            map(score, islice(_records(sample, delimiter, strict=False), HEADER_WITHIN_ROWS)), default=0
-        )
-        for delimiter in ",;\t|"
-    }
-    best = [delimiter for delimiter, fit in fits.items() if fit == max(fits.values())]
+    """Picks the delimiter that makes the best header, as rows of text or lists are full of the others."""
+    scores = {delimiter: max(map(score, _top_rows(sample, delimiter)), default=0) for delimiter in ",;\t|"}
+    best_score = max(scores.values())
+    best = [delimiter for delimiter in scores if scores[delimiter] == best_score]
     if len(best) == 1:
         return best[0]
     import clevercsv
@@ -40,70 +44,112 @@ def _delimiter_of(sample: str, score: HeaderScore) -> str:
 
 
 def read_csv(blocks: Iterator[tuple[str, str]], place: str, score: HeaderScore) -> Iterator[RawTable]:
+    """Yields a table for each block of text. `place` names the file in messages."""
     header: list[str] = []
     for text, encoding in _whole_records(blocks):
         if not header:
-            delimiter = _delimiter_of("".join(islice(_lines(text), 2 * HEADER_WITHIN_ROWS))[:100_000], score)
-            top = list(islice(_records(text, delimiter, strict=False), HEADER_WITHIN_ROWS))
-            above, records = header_row(top, score), _records(text, delimiter, strict=False)
-            header, titles = list(islice(records, above + 1))[-1], filled_rows(top[:above])
-            start = sum(map(len, islice(_lines(text), records.line_num)))
-        if (nul := text.find("\0")) >= 0:
-            line = text.count("\n", 0, nul) + (1 if start else above + 2)
+            sample = "".join(islice(_lines(text), 2 * HEADER_WITHIN_ROWS))[:100_000]
+            delimiter = _delimiter_of(sample, score)
+            top = _top_rows(text, delimiter)
+            header_index = header_row(top, score)
+            header = top[header_index]
+            title_rows = filled_rows(top[:header_index])
+            body_start = _length_of_rows(text, delimiter, header_index + 1)
+            first_row = header_index + 2
+        nul = text.find("\0")
+        if nul >= 0:
+            first_line = 1 if body_start else first_row
+            line = first_line + text.count("\n", 0, nul)
             raise InputError(
                 f"{place}, line {line}: there is a NUL character, so the file is damaged. Export it again."
             )
-        cells = _cells(text[start:], delimiter, len(header), above + 2, place)
-        yield RawTable(place, named(cells, header, above, place), "csv", encoding, delimiter, titles)
-        above, start, titles = above + cells.height, 0, []
+        cells = _cells(text[body_start:], delimiter, len(header), first_row, place)
+        yield RawTable(
+            place=place,
+            frame=with_header(cells, header, first_row, place),
+            format="csv",
+            encoding=encoding,
+            delimiter=delimiter,
+            title_rows=title_rows,
+        )
+        first_row += cells.height
+        body_start = 0
+        title_rows = []
+
+
+def _length_of_rows(text: str, delimiter: str, rows: int) -> int:
+    """Counts the characters of the first rows, any of which may span several lines."""
+    records = _records(text, delimiter, strict=False)
+    for _ in range(rows):
+        next(records)
+    return sum(map(len, islice(_lines(text), records.line_num)))
 
 
 def _whole_records(blocks: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    """Blocks that end inside a quoted cell hand its row on to the next."""
+    """Cuts blocks anew, so that one that ends inside a quoted cell hands that row on to the next."""
     text, encoding = next(blocks)
-    for following, _ in blocks:
-        cut = len(text)
-        if text.count('"') % 2 and (opened := text.rfind("\n", 0, text.rfind('"'))) > 0:
-            cut = opened + 1
-            # The row starts where an odd number of quotes is left. A stray one, as in 5" nail, does no harm.
-            while cut and text.count('"', cut) % 2 == 0 and cut > len(text) - 100_000:
-                cut = text.rfind("\n", 0, max(text.rfind('"', 0, cut), 0)) + 1
-            cut = cut if cut and text.count('"', cut) % 2 else len(text)
-        yield text[:cut], encoding
-        text = text[cut:] + following
+    for next_text, _ in blocks:
+        end = _end_of_whole_records(text)
+        yield text[:end], encoding
+        text = text[end:] + next_text
     yield text, encoding
 
 
+def _end_of_whole_records(text: str) -> int:
+    """Returns where an unfinished last row starts, or the text's length if there is none."""
+
+    def leaves_quote_open(start: int) -> bool:
+        return text.count('"', start) % 2 == 1
+
+    if not leaves_quote_open(0):
+        return len(text)
+    newline = text.rfind("\n", 0, text.rfind('"'))
+    if newline <= 0:
+        return len(text)
+    # The row starts where an odd number of quotes is left. A stray one, as in 5" nail, does no harm.
+    start = newline + 1
+    while start and not leaves_quote_open(start) and start > len(text) - _MAX_ROW_CHARACTERS:
+        previous_quote = max(text.rfind('"', 0, start), 0)
+        start = text.rfind("\n", 0, previous_quote) + 1
+    return start if start and leaves_quote_open(start) else len(text)
+
+
 def _cells(body: str, delimiter: str, width: int, first_row: int, place: str) -> pl.DataFrame:
-    schema = {str(number): pl.String for number in range(width)}
-
-    def parse(body: str) -> pl.DataFrame:
-        # The first line fixes the width, whatever the rows after it hold.
-        data = f"{delimiter.join(schema)}\n{body}".encode()
-        return pl.read_csv(data, separator=delimiter, schema=schema)
-
+    """Parses the rows below the header. They are tidied first only if polars cannot take them as they are."""
     try:
-        cells = parse(body) if _quotes_are_regular(body, delimiter) else None
+        cells = parse_rows(body, delimiter, width) if _quotes_are_regular(body, delimiter) else None
     except pl.exceptions.ComputeError:
         cells = None
     if cells is None:
-        cells = parse(_tidied(body, delimiter, width, first_row, place))
+        cells = parse_rows(_tidied(body, delimiter, width, first_row, place), delimiter, width)
+    if "'" not in body:
+        return cells
     # The apostrophe that keeps a spreadsheet from running a cell is not part of the text.
-    return cells.select(pl.all().str.replace(r"^'('*[=+\-@])", "$1")) if "'" in body else cells
+    return cells.select(pl.all().str.replace(r"^'('*[=+\-@])", "$1"))
+
+
+def parse_rows(body: str, delimiter: str, width: int) -> pl.DataFrame:
+    """Parses rows without a header into `width` columns of text, named "0", "1" and so on."""
+    schema = {str(number): pl.String for number in range(width)}
+    # The first line fixes the width, whatever the rows after it hold.
+    data = f"{delimiter.join(schema)}\n{body}".encode()
+    return pl.read_csv(data, separator=delimiter, schema=schema)
 
 
 def _quotes_are_regular(body: str, delimiter: str) -> bool:
-    """polars takes any quote, even that of `5" nail`, to open a field."""
+    """Says whether quotes only enclose cells. polars takes any, even that of `5" nail`, to open one."""
     inside = f"[^{delimiter}\n]"
     return '"' not in re.sub(f'"(?<!{inside}")[^"]*+(?:""[^"]*+)*+"(?!{inside})', "", body)
 
 
 def _tidied(body: str, delimiter: str, width: int, first_row: int, place: str) -> str:
-    """The same rows with regular quotes and no empty cells past the header's."""
+    """Rewrites the rows with regular quotes and no empty cells past the header's."""
     out = io.StringIO()
-    writer, row = csv.writer(out, delimiter=delimiter, lineterminator="\n"), first_row
+    writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
+    body = re.sub(f'" +(?=[{delimiter}\n])', '"', body)
+    row = first_row
     try:
-        for cells in _records(re.sub(f'" +(?=[{delimiter}\n])', '"', body), delimiter, strict=True):
+        for cells in _records(body, delimiter, strict=True):
             if any(map(str.strip, cells[width:])):
                 raise csv.Error(f"{len(cells)} cells under a header of {width}")
             writer.writerow(cells[:width])

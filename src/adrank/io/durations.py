@@ -1,4 +1,4 @@
-"""Lengths of time as people type them."""
+"""Parses lengths of time as people type them."""
 
 import math
 import re
@@ -21,16 +21,28 @@ _PART = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) *([A-Za-z]*) *")
 
 
 def seconds_of(duration: str | float | timedelta | None) -> float:
-    """Of `30d`, `1d 12h` or a number of seconds. None is for ever."""
+    """Converts `30d`, `1d 12h` or a number of seconds to seconds. None means for ever."""
     if duration is None:
         return math.inf
-    text = f"{duration.total_seconds():f}" if isinstance(duration, timedelta) else duration
-    text = text.strip()[:200] if isinstance(text, str) else f"{text:f}"
+    if isinstance(duration, timedelta):
+        text = f"{duration.total_seconds():f}"
+    elif isinstance(duration, str):
+        text = duration.strip()[:200]
+    else:
+        text = f"{duration:f}"
     parts = _PART.findall(text)
-    # A capital M could be months.
-    units = [
-        None if unit == "M" else _UNITS.get(unit.lower() or "s" * (len(parts) == 1)) for _, unit in parts
-    ]
-    if not parts or _PART.sub("", text) or None in units:
+    units = [_unit_seconds(unit, stands_alone=len(parts) == 1) for _, unit in parts]
+    leftover = _PART.sub("", text)
+    if not parts or leftover or not all(units):
         raise InputError(f"{duration!r} is not a length of time. Write it as 30d, 12h, 90m, 45s or 2w.")
-    return sum(float(number) * (unit or 0) for (number, _), unit in zip(parts, units, strict=True))
+    return sum(float(number) * unit for (number, _), unit in zip(parts, units, strict=True))
+
+
+def _unit_seconds(unit: str, stands_alone: bool) -> int:
+    """Returns the seconds in a unit, or 0 if it is unknown. Only a lone number may go without a unit."""
+    if unit == "M":
+        # A capital M could be months.
+        return 0
+    if not unit and stands_alone:
+        return 1
+    return _UNITS.get(unit.lower(), 0)

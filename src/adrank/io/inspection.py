@@ -1,4 +1,4 @@
-"""Says how a file is understood."""
+"""Says how a file is understood: which kind of table it is, and what its columns are taken for."""
 
 from collections import Counter
 from functools import partial
@@ -36,29 +36,33 @@ from adrank.io.schema import (
 def inspect_each(
     sources: list[Source], reading: ReadOptions, clicks: Source | None = None
 ) -> list[dict[str, Any]]:
-    """With `clicks` the sources are one log."""
-    summaries, headers = zip(
-        *(_inspect(one, reading, clicks) for one in ([sources] if clicks else sources)), strict=True
-    )
-    check_names_used(reading, [header for own in headers for header in own])
+    """Returns a summary of each source. With `clicks`, the sources are one log and get one summary."""
+    if clicks:
+        sources = [sources]
+    inspected = [_inspect(source, reading, clicks) for source in sources]
+    summaries, header_lists = zip(*inspected, strict=True)
+    check_names_used(reading, [header for headers in header_lists for header in headers])
     return list(summaries)
 
 
 def _inspect(source: Source, reading: ReadOptions, clicks: Source | None) -> tuple[dict[str, Any], list[str]]:
-    first = next(
-        raw_pieces(source, "given", partial(header_score, SCHEMAS, reading), reading.encoding, 10_000)
-    )
-    schema, notes, counts = LOG if clicks else _schema_of(first, reading), list[str](), dict[str, Any]()
+    """Returns a source's summary and its headers."""
+    score = partial(header_score, SCHEMAS, reading)
+    first_piece = next(raw_pieces(source, "given", score, reading.encoding, rows=10_000))
+    schema = LOG if clicks else _schema_of(first_piece, reading)
     if schema is LOG:
-        logs = ClickLog(
-            Spool(source, reading, clicks=clicks, labelled=not clicks and _has_clicks(first, reading))
-        )
-        frame, notes, (counts, bids) = logs.frame, logs.notes, _log_counts(logs)
+        labelled = not clicks and _has_clicks(first_piece, reading)
+        log = ClickLog(Spool(source, reading, clicks=clicks, labelled=labelled))
+        frame = log.frame
+        notes = log.notes
+        counts, bids = _log_counts(log)
         if "click" not in frame.values:
             notes.append("No column is click. To train, name it with --column click=NAME or give --clicks.")
     else:
         frame = read_frame(source, schema, reading, optional=["text"])
-        bids = frame.values.get_column("bid", default=pl.Series(dtype=pl.Int64))
+        notes = []
+        counts = {}
+        bids = _bids(frame.values)
         if schema in (ADS, USERS, PAGES):
             checked_table(frame)
     if bids.count():
@@ -67,7 +71,12 @@ def _inspect(source: Source, reading: ReadOptions, clicks: Source | None) -> tup
     return describe(frame) | counts | {"notes": notes}, frame.headers
 
 
+def _bids(values: pl.DataFrame) -> pl.Series:
+    return values.get_column("bid", default=pl.Series(dtype=pl.Int64))
+
+
 def describe(frame: Frame) -> dict[str, Any]:
+    """Summarises how a table was read, for `inspect` and for a model's summary."""
     return {
         "file": frame.name,
         "kind": frame.schema.name,
@@ -86,52 +95,68 @@ def _has_clicks(table: RawTable, reading: ReadOptions) -> bool:
 
 
 def _schema_of(table: RawTable, reading: ReadOptions) -> Schema:
-    found = {schema.name: candidates_for(schema, table.headers, reading).keys() for schema in SCHEMAS}
-    of_log = found["log"]
-    if len(found["judgments"]) == len(JUDGMENTS.needed) and "click" not in of_log:
+    """Guesses which kind of table this is, from the columns of each schema that its headers could be."""
+    matches = {schema.name: candidates_for(schema, table.headers, reading).keys() for schema in SCHEMAS}
+    log_columns = matches["log"]
+    if len(matches["judgments"]) == len(JUDGMENTS.needed) and "click" not in log_columns:
         return JUDGMENTS
-    if {"source", "target"} <= found["graph"] and "ad_id" not in of_log:
+    if {"source", "target"} <= matches["graph"] and "ad_id" not in log_columns:
         return GRAPH
-    if set(ACTIONS.needed) <= found["actions"] and not of_log & {"ad_id", "click"}:
+    if set(ACTIONS.needed) <= matches["actions"] and not log_columns & {"ad_id", "click"}:
         return ACTIONS
-    describes_ads = {"title", "description"} & found["ads"] and "ad_id" in found["ads"]
-    if of_log & {"request_id", "position"} or is_report(of_log) or ("click" in of_log and not describes_ads):
+    if log_columns & {"request_id", "position"} or is_report(log_columns):
         return LOG
-    if "ad_id" in of_log:
-        return LOG if of_log & {"user_id", "query", "page_id"} else ADS
-    if "user_id" in of_log or "page_id" in of_log:
-        return PAGES if "page_id" in of_log else USERS
-    if found["documents"] & {"text", "html"} and (
-        "keywords" in found["documents"] or "id" not in found["documents"]
-    ):
+    describes_ads = {"title", "description"} & matches["ads"] and "ad_id" in matches["ads"]
+    if "click" in log_columns and not describes_ads:
+        return LOG
+    if "ad_id" in log_columns:
+        return LOG if log_columns & {"user_id", "query", "page_id"} else ADS
+    if "page_id" in log_columns:
+        return PAGES
+    if "user_id" in log_columns:
+        return USERS
+    document_columns = matches["documents"]
+    has_content = document_columns & {"text", "html"}
+    if has_content and ("keywords" in document_columns or "id" not in document_columns):
         return DOCUMENTS
-    if "name" in found["taxonomy"] and found["taxonomy"] & {"parent", "tier_1"}:
+    if "name" in matches["taxonomy"] and matches["taxonomy"] & {"parent", "tier_1"}:
         return TAXONOMY
-    if "ad_id" in found["ads"]:
-        return PAGES if found["pages"] & {"text", "html"} else ADS
+    if "ad_id" in matches["ads"]:
+        return PAGES if matches["pages"] & {"text", "html"} else ADS
     raise InputError(
         f"{table.place}: no column is ad_id, user_id or page_id. The columns are "
         f"{', '.join(map(repr, table.headers[:30]))}. Name the id with, for example, --column ad_id=NAME."
     )
 
 
-def _log_counts(logs: ClickLog) -> tuple[dict[str, Any], pl.Series]:
-    """As they were written, although training caps a rate at 1. Also returns the extreme bids."""
-    sums, extremes, timed = Counter[str](), [], False
-    for log in logs.shards():
-        values, timed = log.frame.values, is_timed(log.batch.time)
-        sums.update(requests=log.batch.requests, clicked_requests=int(log.batch.clicked().sum()))
-        sums.update(
-            impressions=int(values["impressions"].fill_null(1).sum())
-            if "impressions" in values
-            else values.height
-        )
-        sums.update(clicks=int(values["click"].sum()) if "click" in values else 0)
-        bounded = pl.selectors.by_name("time", "bid", require_all=False)
-        extremes += [values.select(bounded.min()), values.select(bounded.max())]
-    ends = pl.concat(extremes)
-    counts = {**sums, "ads": logs.spool.variants["ad_id"].n_unique(), "split_by": "time" if timed else "hash"}
-    if logs.has("time"):
-        moments = (ends["time"].drop_nulls().sort()[[0, -1]] * 1e3).cast(pl.Int64).cast(pl.Datetime("ms"))
-        counts["first_time"], counts["last_time"] = moments.dt.strftime("%Y-%m-%dT%H:%M:%SZ")
-    return counts, ends.get_column("bid", default=pl.Series(dtype=pl.Int64))
+def _log_counts(log: ClickLog) -> tuple[dict[str, Any], pl.Series]:
+    """Returns a log's totals, and each shard's lowest and highest bid.
+
+    Clicks and impressions are counted as they were written, although training caps a rate at 1.
+    """
+    totals = Counter[str]()
+    shard_extremes = []
+    timed = False
+    ranged_columns = pl.selectors.by_name("time", "bid", require_all=False)
+    for shard in log.shards():
+        values = shard.frame.values
+        timed = is_timed(shard.batch.time)
+        totals["requests"] += shard.batch.requests
+        totals["clicked_requests"] += int(shard.batch.clicked().sum())
+        if "impressions" in values:
+            totals["impressions"] += int(values["impressions"].fill_null(1).sum())
+        else:
+            totals["impressions"] += values.height
+        totals["clicks"] += int(values["click"].sum()) if "click" in values else 0
+        shard_extremes += [values.select(ranged_columns.min()), values.select(ranged_columns.max())]
+    extremes = pl.concat(shard_extremes)
+    counts = {
+        **totals,
+        "ads": log.spool.variants["ad_id"].n_unique(),
+        "split_by": "time" if timed else "hash",
+    }
+    if log.has("time"):
+        seconds = extremes["time"].drop_nulls().sort()[[0, -1]]
+        times = (seconds * 1e3).cast(pl.Int64).cast(pl.Datetime("ms"))
+        counts["first_time"], counts["last_time"] = times.dt.strftime("%Y-%m-%dT%H:%M:%SZ")
+    return counts, _bids(extremes)

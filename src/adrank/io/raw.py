@@ -1,4 +1,4 @@
-"""A table whose cells are still as the user wrote them, and how its header is found."""
+"""Holds a table whose cells are still as the user wrote them, and finds its header."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -7,21 +7,22 @@ import polars as pl
 
 from adrank.core.errors import InputError
 
-# How much a row of cells looks like the header.
-HeaderScore = Callable[[list[str]], float]
+# Scores how much a row of cells looks like the header.
+type HeaderScore = Callable[[list[str]], float]
 ROW = "__row__"
 HEADER_WITHIN_ROWS = 50
 
 
 @dataclass
 class RawTable:
+    """Holds the cells of a file, a sheet or a piece of one, before any column is parsed."""
+
     place: str  # for messages
     frame: pl.DataFrame  # has a ROW column that counts as a spreadsheet would
     format: str
     encoding: str | None = None
     delimiter: str | None = None
-    title_rows: list[int] = field(default_factory=list)
-
+    title_rows: list[int] = field(default_factory=list)  # the filled rows above the header
     continued: bool = False  # whether it goes on from the last piece of its file
 
     @property
@@ -30,19 +31,28 @@ class RawTable:
 
 
 def header_row(top: list[list[str]], score: HeaderScore) -> int:
-    return max(range(len(top)), key=lambda at: (score(top[at]), any(map(str.strip, top[at]))))
+    """Returns the index of the row that scores best as a header. A tie goes to the first filled row."""
+    return max(range(len(top)), key=lambda index: (score(top[index]), _is_filled(top[index])))
 
 
 def filled_rows(rows: list[list[str]]) -> list[int]:
-    return [number for number, row in enumerate(rows, 1) if any(map(str.strip, row))]
+    """Returns the numbers, from 1, of the rows that are not blank."""
+    return [number for number, row in enumerate(rows, 1) if _is_filled(row)]
 
 
-def named(cells: pl.DataFrame, header: Sequence[str], at: int, place: str) -> pl.DataFrame:
-    kept = {}
+def _is_filled(row: list[str]) -> bool:
+    return any(map(str.strip, row))
+
+
+def with_header(cells: pl.DataFrame, header: Sequence[str], first_row: int, place: str) -> pl.DataFrame:
+    """Names the columns, drops the empty ones that have no name, and numbers the rows from `first_row`."""
+    columns = {}
     for number, (column, name) in enumerate(zip(cells, map(str.strip, header), strict=True), 1):
-        if name in kept:
+        if name in columns:
             raise InputError(f"{place}: two columns are named {name!r}. Rename or remove one.")
+        if name:
+            columns[name] = column
         # A first column without a name is a saved row index.
-        if name or (number > 1 and column.str.strip_chars().str.len_bytes().max()):
-            kept[name or f"column {number}"] = column
-    return pl.DataFrame(kept).with_row_index(ROW, at + 2)
+        elif number > 1 and column.str.strip_chars().str.len_bytes().max():
+            columns[f"column {number}"] = column
+    return pl.DataFrame(columns).with_row_index(ROW, first_row)

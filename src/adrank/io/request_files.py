@@ -1,4 +1,4 @@
-"""Requests that come in a file."""
+"""Reads ad requests from a JSON Lines file."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +11,10 @@ from adrank.io.decoding import read_text
 
 
 def read_requests(path: Path, defaults: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each request with its place. Its own fields come before `defaults`, but it cannot lower their floor."""
+    """Yields each request with its place in the file.
+
+    A request's fields override `defaults`, except that it cannot lower their floor.
+    """
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if not line.strip():
             continue
@@ -23,6 +26,8 @@ def read_requests(path: Path, defaults: dict[str, Any]) -> Iterator[tuple[str, d
                 f"{place}: {error}. Write each request as one JSON object on one line."
             ) from error
         request = defaults | {name: value for name, value in fields.items() if value is not None}
-        if defaults["floor"] is not None and type(request["floor"]) in (int, float) and request["floor"] >= 0:
+        # An invalid floor is left as it is, so that it is reported when the request is parsed.
+        has_valid_floor = type(request["floor"]) in (int, float) and request["floor"] >= 0
+        if has_valid_floor and defaults["floor"] is not None:
             request["floor"] = max(request["floor"], defaults["floor"])
         yield place, request

@@ -1,4 +1,9 @@
-"""Times as Unix seconds. The unit or spelling is worked out for each file; a time without a zone is UTC."""
+"""Parses times into Unix seconds.
+
+The unit or spelling is worked out for each file. A time without a zone is UTC.
+"""
+
+from itertools import product
 
 import polars as pl
 
@@ -22,6 +27,7 @@ _YEAR_1800 = -5_364_662_400
 
 
 def as_time(cells: Cells) -> pl.Series:
+    """Parses a column of dates, numbers or text into Unix seconds."""
     values = cells.values
     if values.dtype in (pl.Date, pl.Datetime):
         return _seconds(values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values)
@@ -36,14 +42,17 @@ def as_time(cells: Cells) -> pl.Series:
 
 
 def as_end(cells: Cells) -> pl.Series:
-    """The moment after the last one. A date without a clock time includes that whole day."""
-    times, values = as_time(cells), cells.values
+    """Parses the exclusive ends of periods. A date without a clock time includes that whole day."""
+    times = as_time(cells)
+    values = cells.values
     if values.dtype == pl.Datetime:
         is_date = pl.Series([getattr(values.dtype, "time_zone", None) is None])
     else:
         # A sheet stores a date as its midnight, and a long number is a Unix time.
-        is_date = ~cells.as_text().str.contains(r"^\d{9}" if cells.table.format == "xlsx" else r":|^\d{9}")
-    return times + DAY * ((times % DAY == 0) & is_date).cast(pl.Float64)
+        clock_pattern = r"^\d{9}" if cells.table.format == "xlsx" else r":|^\d{9}"
+        is_date = ~cells.as_text().str.contains(clock_pattern)
+    is_whole_day = (times % DAY == 0) & is_date
+    return times + is_whole_day.replace_strict({True: DAY, False: 0}, return_dtype=pl.Float64)
 
 
 def _seconds(times: pl.Series) -> pl.Series:
@@ -51,6 +60,7 @@ def _seconds(times: pl.Series) -> pl.Series:
 
 
 def _from_numbers(cells: Cells, numbers: pl.Series) -> pl.Series:
+    """Parses dates such as 20260314, a spreadsheet's day numbers, or Unix times in any usual unit."""
     cells.refuse(~numbers.is_finite(), "is not a time", _REMEDY)
     typical = numbers.abs().quantile(0.5)
     if not isinstance(typical, float):
@@ -66,24 +76,30 @@ def _from_numbers(cells: Cells, numbers: pl.Series) -> pl.Series:
                 return _seconds(dates)
     if numbers.is_between(*_SPREADSHEET_DAYS).all():
         return ((numbers - _SPREADSHEET_EPOCH) * DAY).round()
-    return numbers / next(unit for unit in (1, 1e3, 1e6, 1e9) if typical / unit < 1e11 or unit == 1e9)
+    for units_per_second in (1, 1e3, 1e6):
+        if typical / units_per_second < 1e11:
+            return numbers / units_per_second
+    return numbers / 1e9
 
 
-def _parsed(text: pl.Series, date: str, clocks: list[str]) -> pl.Series:
-    """Spreadsheets drop a clock of midnight and seconds of zero, so one column may use several clocks."""
+def _parse_format(text: pl.Series, date: str, clocks: list[str]) -> pl.Series:
+    """Parses the times that are written in one date format, and leaves the others null.
+
+    Spreadsheets drop a clock of midnight and seconds of zero, so one column may use several clocks.
+    """
     seconds = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
     for clock in clocks:
-        left = (seconds.is_null() & text.is_not_null()).arg_true()
+        unparsed = (seconds.is_null() & text.is_not_null()).arg_true()
         # Failing is slow, so a clock is first tried on a few.
-        some = text[left].gather_every(len(left) // 200 + 1)
-        if len(left) and some.str.to_datetime(date + clock, strict=False).count():
-            seconds.scatter(
-                left, _seconds(text[left].str.to_datetime(date + clock, strict=False, cache=False))
-            )
+        sample = text[unparsed].gather_every(len(unparsed) // 200 + 1)
+        if len(unparsed) and sample.str.to_datetime(date + clock, strict=False).count():
+            times = text[unparsed].str.to_datetime(date + clock, strict=False, cache=False)
+            seconds.scatter(unparsed, _seconds(times))
     return seconds.set((seconds < _YEAR_1800).fill_null(False), None)
 
 
 def _from_text(cells: Cells, text: pl.Series) -> pl.Series:
+    """Parses text in the format that fits best, and refuses a column that is mixed or ambiguous."""
     # Rows of a request share their time, and parsing costs more than finding the runs.
     runs = text.rle_id()
     text = text.rle().struct.field("value")
@@ -93,16 +109,18 @@ def _from_text(cells: Cells, text: pl.Series) -> pl.Series:
         .str.replace_all(", ", " ", literal=True)
     )
     sample = text.drop_nulls().gather_every(text.count() // 50 + 1)
-    formats = [(date, clocks) for date in _DATES for clocks in (_CLOCKS, _ZONED_CLOCKS)]
-    fitting = {}
-    for date, clocks in formats:
-        if _parsed(sample, date, clocks).count():
-            fitting[date, clocks[0]] = seconds = _parsed(text, date, clocks)
-            if seconds.count() == text.count() and date not in _DAY_FIRST:
-                break
-    if not fitting:
+    candidates = []
+    for date, clocks in product(_DATES, (_CLOCKS, _ZONED_CLOCKS)):
+        if not _parse_format(sample, date, clocks).count():
+            continue
+        seconds = _parse_format(text, date, clocks)
+        candidates.append(seconds)
+        # Where the day first fits, the month first may fit as well.
+        if seconds.count() == text.count() and date not in _DAY_FIRST:
+            break
+    if not candidates:
         cells.refuse(cells.values.is_not_null(), "is not a time", _REMEDY)
-    best, *others = sorted(fitting.values(), key=lambda seconds: -seconds.count())
+    best, *others = sorted(candidates, key=lambda seconds: -seconds.count())
     cells.refuse((text.is_not_null() & best.is_null())[runs], _MIXED, _REMEDY)
     if others and others[0].count() == best.count():
         cells.refuse((others[0] != best)[runs], "could have the day or the month first", _REMEDY)

@@ -3,7 +3,7 @@
 import gzip
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,14 @@ _SHEET_ROWS = 1_048_575
 
 
 def output_format(path: Path) -> str:
+    """Returns the format that a file's name asks for, or raises an error if it cannot be written."""
     check_writable(path)
-    kind = format_of(path) if path.suffix else "csv"
-    if kind is None or (kind == "xlsx" and path.suffix.lower() != ".xlsx"):
+    file_format = format_of(path) if path.suffix else "csv"
+    if file_format is None or (file_format == "xlsx" and path.suffix.lower() != ".xlsx"):
         raise InputError(
             f"{path}: unknown table format. End the name in .csv, .tsv, .parquet, .jsonl or .xlsx."
         )
-    return kind
+    return file_format
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:
@@ -33,23 +34,25 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
 
 
 def write_pieces(frames: Iterator[pl.DataFrame], path: Path) -> None:
-    """Frames with the same columns, of which one at a time is in memory."""
-    kind, name, first = output_format(path), path.name.lower(), next(frames)
+    """Writes frames with the same columns as one table, with one frame in memory at a time."""
+    file_format = output_format(path)
+    name = path.name.lower()
+    first = next(frames)
     frames = chain([first], frames)
-    out: Any
-    with (
-        replacing(path) as file,
-        gzip.open(file, "wb", 6) if name.endswith(".gz") else nullcontext(file) as out,
-    ):
-        if kind == "parquet":
+    with ExitStack() as stack:
+        out: Any = stack.enter_context(replacing(path))
+        if name.endswith(".gz"):
+            out = stack.enter_context(gzip.open(out, "wb", compresslevel=6))
+        if file_format == "parquet":
             register_io_source(lambda *_: frames, schema=first.schema).sink_parquet(out)
-        elif kind == "xlsx":
+        elif file_format == "xlsx":
             _write_sheet(pl.concat(frames), out, path)
-        for frame in frames:
-            if kind == "jsonl":
+        elif file_format == "jsonl":
+            for frame in frames:
                 frame.write_ndjson(out)
-            else:
-                separator = "\t" if name.removesuffix(".gz").endswith((".tsv", ".tab")) else ","
+        else:
+            separator = "\t" if name.removesuffix(".gz").endswith((".tsv", ".tab")) else ","
+            for frame in frames:
                 _write_csv(frame, out, separator, header=frame is first)
 
 
@@ -60,25 +63,33 @@ def _write_sheet(frame: pl.DataFrame, out: Any, path: Path) -> None:
         raise InputError(
             f"{path}: a sheet holds {_SHEET_ROWS:,} rows, not {frame.height:,}. Write .parquet or .csv."
         )
-    options = {"strings_to_formulas": False, "strings_to_urls": False, "remove_timezone": True}
-    with xlsxwriter.Workbook(out, options | {"nan_inf_to_errors": True, "in_memory": True}) as book:
+    options = {
+        "strings_to_formulas": False,
+        "strings_to_urls": False,
+        "remove_timezone": True,
+        "nan_inf_to_errors": True,
+        "in_memory": True,
+    }
+    with xlsxwriter.Workbook(out, options) as book:
         _flat(frame).write_excel(book, dtype_formats={pl.Float64: "General"})
 
 
 def write_records(rows: list[dict[str, Any]], columns: list[str], path: Path | None) -> None:
-    """Without a path, as CSV on standard output."""
+    """Writes records as a table, or without a path as CSV on standard output."""
     frame = pl.from_dicts(rows, columns, infer_schema_length=None)
-    write_table(frame, path) if path else _write_csv(frame, sys.stdout.buffer, ",")
+    if path:
+        write_table(frame, path)
+    else:
+        _write_csv(frame, sys.stdout.buffer, ",")
 
 
 def _write_csv(frame: pl.DataFrame, out: Any, separator: str, header: bool = True) -> None:
-    _flat(frame).with_columns(_inert(pl.col(pl.String))).write_csv(
-        out, separator=separator, include_header=header
-    )
+    escaped = _flat(frame).with_columns(_escape_formulas(pl.col(pl.String)))
+    escaped.write_csv(out, separator=separator, include_header=header)
 
 
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:
-    """Lists joined with |, and anything deeper as JSON."""
+    """Turns nested columns into text: lists are joined with |, and anything deeper becomes JSON."""
     columns = []
     for name, dtype in frame.schema.items():
         if isinstance(dtype, pl.List | pl.Array) and not dtype.inner.is_nested():
@@ -88,7 +99,8 @@ def _flat(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(columns)
 
 
-def _inert(text: pl.Expr) -> pl.Expr:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Reading takes it off."""
-    runs = text.str.contains(r"^'*[=+\-@]") & ~text.str.contains(r"^[+-][\d.,]+([eE][+-]?\d+)?%?$")
-    return pl.when(runs).then("'" + text).otherwise(text).name.keep()
+def _escape_formulas(text: pl.Expr) -> pl.Expr:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula. Reading takes it off."""
+    starts_like_formula = text.str.contains(r"^'*[=+\-@]")
+    is_signed_number = text.str.contains(r"^[+-][\d.,]+([eE][+-]?\d+)?%?$")
+    return pl.when(starts_like_formula & ~is_signed_number).then("'" + text).otherwise(text).name.keep()

@@ -1,4 +1,4 @@
-"""A page's text, by the place and the tag that it stands in. No address is ever fetched."""
+"""Splits a page's text by the place and the tag that it stands in. No address is ever fetched."""
 
 import re
 from typing import Any, NamedTuple
@@ -10,20 +10,27 @@ from adrank.text.markup import markup_problem
 
 MAX_PAGE_CHARACTERS = 5_000_000
 # Only the start of a longer text is read.
-READ_CHARACTERS, TITLE_CHARACTERS, LEAD_CHARACTERS = 100_000, 1_000, 400
+READ_CHARACTERS = 100_000
+TITLE_CHARACTERS = 1_000
+LEAD_CHARACTERS = 400
 MAX_NODES = 500
-_MAIN: dict[str, Any] = {"alt_texts": False, "list_bullets": False, "comments": False, "post_meta": False}
+_MAIN_TEXT_OPTIONS: dict[str, Any] = {
+    "alt_texts": False,
+    "list_bullets": False,
+    "comments": False,
+    "post_meta": False,
+}
 _DESCRIPTION = 'meta[name="description" i], meta[property="og:description"]'
-# What is left of a consent banner or an ad slot that no class name gave away.
+# These match what is left of a consent banner or an ad slot that no class name gave away.
 _ABOUT_COOKIES = re.compile(
     r"\b(?:uses?|accept|allow|verwende[nt]|utilis\w+|utiliza\w*)\b.{0,24}\bcookies\b", re.I
 )
-_OF_CONSENT = re.compile(r"consent|polic[yi]|privacy|brows|track|site\b|experience|analy", re.I)
+_ABOUT_CONSENT = re.compile(r"consent|polic[yi]|privacy|brows|track|site\b|experience|analy", re.I)
 _AD_LABELS = {"advertisement", "anzeige", "sponsored"}
 
 
 class PageText(NamedTuple):
-    """Headings and links stand one on a line."""
+    """Holds a page's text, field by field. Headings and links stand one on a line."""
 
     title: str = ""
     headings: str = ""
@@ -34,6 +41,7 @@ class PageText(NamedTuple):
     description: str = ""
 
 
+# These weigh the fields of PageText, in order.
 PAGE_WEIGHTS = (3.0, 2.0, 1.0, 1.0, 0.5, 1.0, 1.0)
 
 
@@ -43,19 +51,26 @@ def page_texts(pages: Table) -> list[PageText]:
 
 
 def page_text(page_id: str = "", url: str = "", title: str = "", text: str = "", html: str = "") -> PageText:
-    """A given title or text comes before the HTML's."""
+    """Extracts a page's fields. A given title or text is used in place of the HTML's."""
     name = f"Page {page_id!r}" if page_id else "The page"
     if len(text) + len(html) > MAX_PAGE_CHARACTERS:
         raise InputError(f"{name} is longer than {MAX_PAGE_CHARACTERS:,} characters. Give its main text.")
-    if html and (problem := markup_problem(html)):
+    problem = markup_problem(html) if html else None
+    if problem:
         raise InputError(f"{name} {problem}. Give its main text.")
     page = _from_html(html, text) if html else PageText(body=text[:READ_CHARACTERS])
-    path = url[:TITLE_CHARACTERS].partition("//")[2].partition("/")[2].partition("?")[0]
     return page._replace(
         title=(title or page.title)[:TITLE_CHARACTERS],
         lead=page.body[:LEAD_CHARACTERS],
-        address=unquote(path),
+        address=_url_path(url[:TITLE_CHARACTERS]),
     )
+
+
+def _url_path(url: str) -> str:
+    _, _, after_scheme = url.partition("//")
+    _, _, after_host = after_scheme.partition("/")
+    path, _, _ = after_host.partition("?")
+    return unquote(path)
 
 
 def _from_html(html: str, text: str) -> PageText:
@@ -64,18 +79,19 @@ def _from_html(html: str, text: str) -> PageText:
 
     tree: Any = HTMLTree.parse(html)
     if not text:
-        text = extract_plain_text(tree, main_content=True, **_MAIN) or extract_plain_text(tree)
+        text = extract_plain_text(tree, main_content=True, **_MAIN_TEXT_OPTIONS) or extract_plain_text(tree)
         text = "\n".join(line for line in text[:READ_CHARACTERS].split("\n") if not _is_notice(line))
     text = text[:READ_CHARACTERS]
-    main = " ".join(text.split())
+    main_text = " ".join(text.split())
 
     def in_main_text(selector: str) -> str:
-        """Or else menus would count."""
+        """Returns the text of the matching tags, if it is in the main text, so that menus do not count."""
         nodes = tree.document.query_selector_all(selector)[:MAX_NODES]
         lines = (" ".join((node.text or "")[:TITLE_CHARACTERS].split()) for node in nodes)
-        return "\n".join(line for line in dict.fromkeys(lines) if line and line in main)
+        return "\n".join(line for line in dict.fromkeys(lines) if line and line in main_text)
 
-    meta, headings = tree.document.query_selector(_DESCRIPTION), in_main_text("h1, h2, h3")
+    meta = tree.document.query_selector(_DESCRIPTION)
+    headings = in_main_text("h1, h2, h3")
     return PageText(
         title=_headline(" ".join((tree.title or "").split()), headings),
         headings=headings,
@@ -86,12 +102,13 @@ def _from_html(html: str, text: str) -> PageText:
 
 
 def _is_notice(line: str) -> bool:
+    """Says whether a line is a cookie notice or the label of an ad slot."""
     if "ookies" in line and len(line) < TITLE_CHARACTERS:
-        return bool(_ABOUT_COOKIES.search(line) and _OF_CONSENT.search(line))
+        return bool(_ABOUT_COOKIES.search(line) and _ABOUT_CONSENT.search(line))
     return line.strip().lower() in _AD_LABELS
 
 
 def _headline(title: str, headings: str) -> str:
-    """A title without the name of the site, where a heading shows which part that is."""
+    """Returns a title without the name of the site, where a heading shows which part that is."""
     inside = [line for line in headings.split("\n") if line in title and 2 * len(line) > len(title)]
     return inside[0] if inside else title
