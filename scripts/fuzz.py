@@ -23,8 +23,8 @@ from adrank.server.tokens import TokenCodec
 from adrank.text.pages import page_text
 from adrank.text.words import spellings
 
-MODELS = Path(__file__).parents[1] / "tests" / "models"
-SAMPLE = (MODELS / f"format-{container.MODEL.version}.adrank").read_bytes()
+SAMPLES = Path(__file__).parents[1] / "tests" / "samples"
+SAMPLE = (SAMPLES / f"format-{container.MODEL.version}.adrank").read_bytes()
 # The checksum covers all that follows it.
 CHECKSUM = slice(12, 20)
 CODEC = TokenCodec(Secrets(b"salt", [Key(bytes(range(64)))]))

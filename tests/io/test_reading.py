@@ -1,3 +1,5 @@
+"""Tables are read as people save them, and a table that breaks a rule is refused by row."""
+
 import gzip
 
 import pandas as pd
@@ -27,23 +29,21 @@ EXPECTED = [
 ]
 
 
-def understood(source, reading=None, **options):
-    log = ClickLog(Spool(source, reading or ReadOptions(), **options))
+def read_rows(source, **options):
+    """Reads a log, and returns each row's ad, position, click, query and time."""
+    log = ClickLog(Spool(source, ReadOptions(), **options))
     batch = next(log.shards()).batch
-    columns = [log.ads.ids[ad] for ad in batch.ad], batch.position, batch.label
-    return list(
-        zip(
-            *columns,
-            [log.queries[at] for at in batch.spread(batch.query)],
-            batch.spread(batch.time),
-            strict=True,
-        )
-    )
+    ad_ids = [log.ads.ids[ad] for ad in batch.ad]
+    queries = [log.queries[query] for query in batch.spread(batch.query)]
+    times = batch.spread(batch.time)
+    return list(zip(ad_ids, batch.position, batch.label, queries, times, strict=True))
 
 
-def saved(folder, content, name="log.csv"):
-    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder / name
+def write_csv(folder, content):
+    """Writes text or bytes as log.csv, and returns its path."""
+    path = folder / "log.csv"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
 
 
 SPELLINGS = {
@@ -67,13 +67,13 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_file_as_people_save_it(tmp_path, spelling):
-    assert understood(saved(tmp_path, SPELLINGS[spelling])) == EXPECTED
+    assert read_rows(write_csv(tmp_path, SPELLINGS[spelling])) == EXPECTED
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.jsonl", "a.jsonl.gz", "a.xlsx", "a.tsv", "a.csv.gz"])
 def test_every_format_is_written_and_read(tmp_path, name):
     write_table(pl.read_csv(CLEAN.encode(), infer_schema=False), tmp_path / name)
-    assert understood(tmp_path / name) == EXPECTED
+    assert read_rows(tmp_path / name) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -85,28 +85,26 @@ def test_every_format_is_written_and_read(tmp_path, name):
     ],
 )
 def test_a_spreadsheets_encoding(tmp_path, encoding, title):
-    path = saved(tmp_path, f"ad_id;title\na;{title}\n".encode(encoding))
+    path = write_csv(tmp_path, f"ad_id;title\na;{title}\n".encode(encoding))
     for reading in (ReadOptions(), ReadOptions(encoding=encoding)):
-        assert read_entities(path, ADS, reading)[0].texts("title") == [title]
+        ads, _ = read_entities(path, ADS, reading)
+        assert ads.texts("title") == [title]
 
 
 def test_data_frames_and_folders(tmp_path):
     frame = pl.read_csv(CLEAN.encode(), infer_schema=False)
-    assert (
-        understood(frame)
-        == understood(frame.to_arrow())
-        == understood(pd.DataFrame(frame.to_dict(as_series=False)))
-        == EXPECTED
-    )
+    assert read_rows(frame) == EXPECTED
+    assert read_rows(frame.to_arrow()) == EXPECTED
+    assert read_rows(pd.DataFrame(frame.to_dict(as_series=False))) == EXPECTED
     write_table(frame[:1], tmp_path / "one.csv")
     write_table(frame[1:], tmp_path / "two.parquet")
-    assert understood(tmp_path) == EXPECTED
+    assert read_rows(tmp_path) == EXPECTED
 
 
 def test_clicks_in_their_own_file(tmp_path):
     frame = pl.read_csv(CLEAN.encode(), infer_schema=False).drop("click")
-    clicks = saved(tmp_path, "request_id,ad_id\nr1,007\nr2,NA\nr2,NA\nr9,007\n")
-    assert understood(frame, clicks=clicks) == EXPECTED
+    clicks = write_csv(tmp_path, "request_id,ad_id\nr1,007\nr2,NA\nr2,NA\nr9,007\n")
+    assert read_rows(frame, clicks=clicks) == EXPECTED
     assert "'r9' matches no row" in Spool(frame, ReadOptions(), clicks=clicks).notes[0]
 
 
@@ -128,7 +126,7 @@ def test_clicks_in_their_own_file(tmp_path):
 )
 def test_each_rule_names_the_first_offender(tmp_path, content, message):
     with pytest.raises(adrank.InputError, match=message):
-        adrank.train(saved(tmp_path, content))
+        adrank.train(write_csv(tmp_path, content))
 
 
 @pytest.mark.parametrize(
@@ -136,14 +134,16 @@ def test_each_rule_names_the_first_offender(tmp_path, content, message):
 )
 def test_a_misspelt_column_name_is_an_error(tmp_path, option):
     with pytest.raises(adrank.InputError, match="devise"):
-        adrank.train(saved(tmp_path, CLEAN), **option)
+        adrank.train(write_csv(tmp_path, CLEAN), **option)
 
 
 def test_the_model_remembers_column_names_and_notes_missing_ads(tmp_path):
-    path = saved(tmp_path, CLEAN.replace("ad_id", "thing"))
+    path = write_csv(tmp_path, CLEAN.replace("ad_id", "thing"))
     model = adrank.train(path, ads=pl.DataFrame({"ad_id": ["7", "007"]}), columns={"ad_id": "thing"})
     assert model.predict(path)["ad_id"].to_list() == ["007", "7", "18446744073709551615", "NA"]
-    assert "not in the ads table" in model.summary["notes"][0] and "2 rows" in model.summary["notes"][0]
+    note = model.summary["notes"][0]
+    assert "not in the ads table" in note
+    assert "2 rows" in note
 
 
 @pytest.mark.parametrize(
@@ -155,8 +155,9 @@ def test_the_model_remembers_column_names_and_notes_missing_ads(tmp_path):
     ],
 )
 def test_bids_are_exact(tmp_path, rows, micros):
-    path = saved(tmp_path, ("ad_id;bid\n" if ";" in rows else "ad_id,bid\n") + rows)
-    assert read_entities(path, ADS, ReadOptions())[0].numbers["bid"].tolist() == micros
+    header = "ad_id;bid\n" if ";" in rows else "ad_id,bid\n"
+    ads, _ = read_entities(write_csv(tmp_path, header + rows), ADS, ReadOptions())
+    assert ads.numbers["bid"].tolist() == micros
 
 
 @pytest.mark.parametrize(
@@ -171,7 +172,7 @@ def test_bids_are_exact(tmp_path, rows, micros):
 )
 def test_doubtful_money_is_an_error(tmp_path, content, message):
     with pytest.raises(adrank.InputError, match=message):
-        adrank.train(ads=saved(tmp_path, content))
+        adrank.train(ads=write_csv(tmp_path, content))
 
 
 def test_a_logs_value_for_an_ads_column_must_be_of_its_kind():
@@ -183,7 +184,8 @@ def test_a_logs_value_for_an_ads_column_must_be_of_its_kind():
 def test_outcomes_and_money_are_no_features():
     ads = pl.DataFrame({"ad_id": ["a"], "budget": [9], "Total clicks": [3], "cost": [1.0], "bid": [1]})
     (table,) = adrank.train(ads=ads).summary["tables"]
-    assert (table["features"], list(table["left_out"])) == ({"budget": "number"}, ["cost", "total_clicks"])
+    assert table["features"] == {"budget": "number"}
+    assert list(table["left_out"]) == ["cost", "total_clicks"]
 
 
 def test_a_formula_stays_text_in_csv_and_reads_back(tmp_path):
@@ -195,9 +197,9 @@ def test_a_formula_stays_text_in_csv_and_reads_back(tmp_path):
 @pytest.mark.parametrize("cell", ["NaN", "n/a", "null"])
 def test_a_click_that_is_no_number_is_not_a_skip(tmp_path, cell):
     with pytest.raises(adrank.InputError, match="row 3, column 'click'"):
-        Spool(saved(tmp_path, f"ad_id,click\na,1\nb,{cell}\n"), ReadOptions())
+        Spool(write_csv(tmp_path, f"ad_id,click\na,1\nb,{cell}\n"), ReadOptions())
 
 
 def test_a_spreadsheet_error_does_not_turn_numbers_into_categories(tmp_path):
     with pytest.raises(adrank.InputError, match="row 3, column 'age'"):
-        Spool(saved(tmp_path, "ad_id,click,age\na,1,31\nb,0,#DIV/0!\n"), ReadOptions(features=["age"]))
+        Spool(write_csv(tmp_path, "ad_id,click,age\na,1,31\nb,0,#DIV/0!\n"), ReadOptions(features=["age"]))

@@ -22,7 +22,7 @@ def small_shards(monkeypatch, tmp_path):
     def shrink():
         for module, name, value in (
             (spool, "SHARD_ROWS", 8_000),
-            (spool, "HANDS", 16),
+            (spool, "PARTITIONS", 16),
             (tally, "EXACT_ROWS", 5_000),
         ):
             monkeypatch.setattr(module, name, value)

@@ -70,6 +70,6 @@ def compare(
     print_table(*keyword_systems_table(result))
     candidates = result["candidates"]
     print_line(
-        f"Patterns leave {candidates['POS']:,.0f} candidates a document of {candidates['NGram']:,.0f} n-grams: "
-        f"{result['candidate_reduction']:.0%} fewer."
+        f"Patterns leave {candidates['POS']:,.0f} candidates a document "
+        f"of {candidates['NGram']:,.0f} n-grams: {result['candidate_reduction']:.0%} fewer."
     )

@@ -34,10 +34,10 @@ NegativeRate = Annotated[float, Option(help="The share of non-clicks that the lo
 METHOD_NAMES = "auto, pairwise, svm, lr, baseline, listwise, combined or boosted"
 
 
-def pairs(option: str, given: list[str] | None) -> dict[str, str]:
+def pairs(option: str, arguments: list[str] | None) -> dict[str, str]:
     """Parses the NAME=VALUE arguments of a repeated option."""
     values = {}
-    for pair in given or []:
+    for pair in arguments or []:
         name, equals, value = pair.partition("=")
         if not (name and equals and value):
             raise InputError(f"{option} {pair}: this is no pair. Write it as NAME=VALUE.")
@@ -57,8 +57,8 @@ def check_output(output: Path | None, *inputs: Sequence[str | Path] | Path | Non
     if output is None:
         return
     check_writable(output)
-    for given in inputs:
-        paths = given if isinstance(given, Sequence) else [given]
+    for argument in inputs:
+        paths = argument if isinstance(argument, Sequence) else [argument]
         for path in paths:
             if path and Path(path).is_file() and output.exists() and output.samefile(path):
                 raise InputError(

@@ -89,7 +89,7 @@ current: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 def using(address: str | None) -> Iterator[Cluster | None]:
     """Makes the cluster at `address` the current one for the length of a job.
 
-    `local` starts a worker process for each core, on loopback. None leaves the work to this process's threads.
+    `local` starts a worker process for each core, on loopback. None leaves the work to this process.
     """
     if address is None:
         yield None

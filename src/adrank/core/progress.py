@@ -1,4 +1,4 @@
-"""Progress goes to the `adrank` logger, which the command line prints on stderr."""
+"""Sends progress to the `adrank` logger, which the command line prints on stderr."""
 
 import logging
 

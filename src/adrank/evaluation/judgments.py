@@ -14,39 +14,53 @@ from adrank.io.files import Source
 from adrank.io.frames import read_frame
 from adrank.io.schema import JUDGMENTS, ReadOptions, check_names_used
 
-RECALL_AT, NDCG_AT = 100, 10
+RECALL_AT = 100
+NDCG_AT = 10
 
 
 def evaluate_judgments(
     decider: Decider, source: Source, reading: ReadOptions, relevant_from: float | None
 ) -> dict[str, Any]:
-    """The gain is 0 or 1. By default an ad is relevant from the middle of the grades that occur."""
+    """Returns the mean recall and NDCG over the queries that have a relevant ad.
+
+    An ad's gain is 1 if its grade is at least `relevant_from`, and else 0. By default that threshold is the
+    middle of the grades that occur.
+    """
     frame = read_frame(source, JUDGMENTS, reading)
     check_names_used(reading, frame.headers)
     pairs = frame.values.group_by("query", "ad_id").agg(pl.col("grade").mean()).drop_nulls()
-    grades = pairs["grade"].to_numpy()
-    least = (
-        float(grades.min(initial=np.inf) + grades.max(initial=-np.inf)) / 2
-        if relevant_from is None
-        else relevant_from
-    )
-    relevant = pairs.filter(pl.col("grade") >= least).group_by("query").agg("ad_id").sort("query")
+    min_grade = relevant_from
+    if min_grade is None:
+        grades = pairs["grade"].to_numpy()
+        min_grade = float(grades.min(initial=np.inf) + grades.max(initial=-np.inf)) / 2
+    relevant = pairs.filter(pl.col("grade") >= min_grade).group_by("query").agg("ad_id").sort("query")
     if relevant.is_empty():
-        raise InputError(f"{frame.name}: no grade is {least:g} or more. Give a lower --relevant-from.")
-    discounts, results = 1 / np.log2(np.arange(NDCG_AT) + 2), []
+        raise InputError(f"{frame.name}: no grade is {min_grade:g} or more. Give a lower --relevant-from.")
+
+    discounts = 1 / np.log2(np.arange(NDCG_AT) + 2)
+    query_measures = []
     for query, ad_ids in relevant.iter_rows():
-        asked = decider.encode([decider.check(parse_request({"query": query, "floor": 0}))])
-        _, rows, relevance = matches(decider.artifact, asked, "query", [0], RECALL_AT)
-        found = decider.artifact.inventory.ads.keys[rows[np.argsort(-relevance, kind="stable")[:RECALL_AT]]]
-        wanted = set(map(key_of, ad_ids))
-        hits = np.array([key in wanted for key in found.tolist()], float)
-        gain = hits[:NDCG_AT] @ discounts[: len(hits)]
-        results.append((hits.sum() / len(wanted), gain / discounts[: len(wanted)].sum(), not len(rows)))
-    recall, ndcg, empty = np.mean(results, axis=0).tolist()
+        relevant_keys = set(map(key_of, ad_ids))
+        retrieved_keys = _retrieve(decider, query)
+        hits = np.array([key in relevant_keys for key in retrieved_keys], float)
+        recall = hits.sum() / len(relevant_keys)
+        dcg = hits[:NDCG_AT] @ discounts[: len(hits)]
+        ideal_dcg = discounts[: len(relevant_keys)].sum()
+        is_empty = not retrieved_keys
+        query_measures.append((recall, dcg / ideal_dcg, is_empty))
+    mean_recall, mean_ndcg, empty_share = np.mean(query_measures, axis=0).tolist()
     return {
-        "recall_at_100": recall,
-        "ndcg_at_10": ndcg,
-        "empty_share": empty,
-        "queries": len(results),
-        "relevant_from": least,
+        "recall_at_100": mean_recall,
+        "ndcg_at_10": mean_ndcg,
+        "empty_share": empty_share,
+        "queries": len(query_measures),
+        "relevant_from": min_grade,
     }
+
+
+def _retrieve(decider: Decider, query: str) -> list[int]:
+    """Returns the keys of the ads that match a query best, the most relevant first."""
+    request = decider.check(parse_request({"query": query, "floor": 0}))
+    _, rows, relevance = matches(decider.artifact, decider.encode([request]), "query", [0], RECALL_AT)
+    best = np.argsort(-relevance, kind="stable")[:RECALL_AT]
+    return decider.artifact.inventory.ads.keys[rows[best]].tolist()

@@ -1,4 +1,4 @@
-"""A model applied to a log, shard by shard: predictions for its rows, and measures of them."""
+"""Applies a model to a log, shard by shard, to predict its rows or to measure the predictions."""
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,7 @@ from adrank.events.history import with_served
 from adrank.features.encoding import BLANK, EncodedTables, query_table
 from adrank.io.clicklog.shards import ClickLog, LogShard
 from adrank.io.clicklog.spill import Spill
-from adrank.io.clicklog.spool import AT, Spool
+from adrank.io.clicklog.spool import LOG_ROW, Spool
 from adrank.io.entities import read_entities
 from adrank.io.files import Source
 from adrank.io.frames import stacked
@@ -32,16 +32,16 @@ from adrank.models.artifact import ModelArtifact
 
 @dataclass
 class EncodedShard:
-    """A shard of a log in a model's terms."""
+    """Holds a shard of a log, encoded with a model's vocabulary."""
 
     log: LogShard
-    ads: Table  # the rows of `scene.ad`
+    ads: Table  # the rows of `encoded_tables.ad`
     batch: Batch
     encoded_tables: EncodedTables
 
 
 class EncodedLog:
-    """A whole log in a model's terms."""
+    """Reads a whole log and encodes it with a model's vocabulary."""
 
     def __init__(
         self,
@@ -54,103 +54,123 @@ class EncodedLog:
         labelled: bool = True,
         negative_rate: float = 1.0,
     ) -> None:
-        """`changes` adds to how the model's own files were read. `ads` comes before the model's ads."""
-        self.artifact, known, reading = artifact, artifact.reading, artifact.reading.changed(changes)
-        ad_features = frozenset(name.removeprefix("ads.") for name in known.kinds if name.startswith("ads."))
-        source = with_served(source, known.features).log
+        """`changes` adds to how the model's files were read. Values in `ads` override the model's ads."""
+        self.artifact = artifact
+        reading = artifact.reading.changed(changes)
+        ad_features = [
+            name.removeprefix("ads.") for name in artifact.reading.kinds if name.startswith("ads.")
+        ]
         spool = Spool(
-            source,
+            with_served(source, artifact.reading.features).log,
             reading,
             clicks=clicks,
             labelled=labelled,
-            ad_features=ad_features,
+            ad_features=frozenset(ad_features),
             keep_written=not labelled,
         )
-        self.logs = logs = ClickLog(spool, negative_rate)
-        table, headers = logs.ads, logs.frame.headers
+        self.logs = ClickLog(spool, negative_rate)
+
+        logged_ads = self.logs.ads
+        headers = self.logs.frame.headers
         if ads is not None:
-            given, frame = read_entities(ads, ADS, reading)
-            table, headers = (
-                table.filled_from(given, KeyIndex.from_keys(given.keys).find(table.keys)),
-                headers + frame.headers,
-            )
+            listed_ads, ads_frame = read_entities(ads, ADS, reading)
+            listed_rows = KeyIndex.from_keys(listed_ads.keys).find(logged_ads.keys)
+            logged_ads = logged_ads.filled_from(listed_ads, listed_rows)
+            headers = headers + ads_frame.headers
         check_names_used(changes, headers)
-        self.ads = table.filled_from(
-            artifact.inventory.ads, artifact.inventory.catalog.index.find(table.keys)
-        )
-        for name in artifact.summary.get("log_columns", []):
-            if name not in logs.frame.values:
-                warn(
-                    "%s has no column %s, which the model was trained with. It counts as unknown.",
-                    logs.frame.name,
-                    name,
-                )
-        ids, encode = (
-            {"user": logs.user_ids, "page": logs.page_ids, "site": logs.sites},
-            artifact.vocabulary.encode,
-        )
-        self.rows = {side: artifact.catalogs[side].rows_of(keys_of(own)) for side, own in ids.items()}
+        inventory = artifact.inventory
+        self.ads = logged_ads.filled_from(inventory.ads, inventory.catalog.index.find(logged_ads.keys))
+        self._warn_of_missing_columns()
+
+        ids_by_side = {"user": self.logs.user_ids, "page": self.logs.page_ids, "site": self.logs.sites}
+        # For each side, this gives the model's row for each of the log's ids.
+        self.rows = {side: artifact.catalogs[side].rows_of(keys_of(ids)) for side, ids in ids_by_side.items()}
+        encode = artifact.vocabulary.encode
         self.encoded_tables = EncodedTables(
             ad=encode("ad", self.ads),
-            query=encode("query", query_table(logs.queries)),
+            query=encode("query", query_table(self.logs.queries)),
             context=encode("context", BLANK),
             **{side: catalog.encoded for side, catalog in artifact.catalogs.items()},
         )
 
+    def _warn_of_missing_columns(self) -> None:
+        for name in self.artifact.summary.get("log_columns", []):
+            if name not in self.logs.frame.values:
+                warn(
+                    "%s has no column %s, which the model was trained with. It counts as unknown.",
+                    self.logs.frame.name,
+                    name,
+                )
+
     def shards(self, count: int | None = None) -> Iterator[EncodedShard]:
-        for log in ahead(self.logs.shards(count)):
-            batch = replace(
-                log.batch, **{side: rows[getattr(log.batch, side)] for side, rows in self.rows.items()}
+        """Yields the log in `count` shards, or by default in as many as its length needs."""
+        for shard in ahead(self.logs.shards(count)):
+            renumbered = {side: rows[getattr(shard.batch, side)] for side, rows in self.rows.items()}
+            context = self.artifact.vocabulary.encode("context", shard.contexts)
+            yield EncodedShard(
+                log=shard,
+                ads=self.ads,
+                batch=replace(shard.batch, **renumbered),
+                encoded_tables=self.encoded_tables._replace(context=context),
             )
-            context = self.artifact.vocabulary.encode("context", log.contexts)
-            yield EncodedShard(log, self.ads, batch, self.encoded_tables._replace(context=context))
 
     def whole(self) -> EncodedShard:
-        (seen,) = self.shards(1)
-        return seen
+        """Returns the whole log as one shard."""
+        (shard,) = self.shards(1)
+        return shard
 
     def predictions(self) -> Iterator[pl.DataFrame]:
-        """The log's rows in order, in pieces that have the same columns."""
-        spool, start = self.logs.spool, 0
+        """Yields the log's rows in order, with `ctr` and `score`, in pieces that have the same columns."""
+        spool = self.logs.spool
         with tempfile.TemporaryFile(prefix="adrank-") as file:
             shape = (spool.frame.rows, 2)
-            found = np.memmap(file, float, "w+", shape=shape) if spool.is_long else np.empty(shape)
-            for seen in self.shards():
-                places = seen.log.frame.values[AT].to_numpy()[seen.log.source_rows]
-                found[places] = np.column_stack(
-                    self.artifact.predictor.predict(seen.batch, seen.encoded_tables)
-                )
-            for get in spool.written:
-                rows = stacked([spool.frame.written, get()])
-                ctr, score = np.array(found[start : start + rows.height]).T
+            predictions = np.memmap(file, float, "w+", shape=shape) if spool.is_long else np.empty(shape)
+            for shard in self.shards():
+                log_rows = shard.log.frame.values[LOG_ROW].to_numpy()[shard.log.source_rows]
+                ctr, score = self.artifact.predictor.predict(shard.batch, shard.encoded_tables)
+                predictions[log_rows] = np.column_stack([ctr, score])
+            start = 0
+            for load in spool.written:
+                rows = stacked([spool.frame.written, load()])
+                ctr, score = np.array(predictions[start : start + rows.height]).T
                 start += rows.height
                 yield rows.with_columns(ctr=ctr, score=score)
 
     def evaluate(self, gains: bool) -> dict[str, Any]:
-        predictor, described = self.artifact.predictor, dict[str, Any]()
+        """Measures the model on the log, and describes it on the first shard, which is a random sample."""
+        predictor = self.artifact.predictor
+        description: dict[str, Any] = {}
 
-        def predicted() -> Iterator[tuple[Batch, np.ndarray]]:
-            for seen in self.shards():
-                described.update(
-                    described or describe_model(predictor, seen.batch, seen.encoded_tables, gains=gains)
-                )
-                yield seen.log.batch, predictor.predict(seen.batch, seen.encoded_tables)[0]
+        def predicted_shards() -> Iterator[tuple[Batch, np.ndarray]]:
+            for shard in self.shards():
+                if not description:
+                    description.update(
+                        describe_model(predictor, shard.batch, shard.encoded_tables, gains=gains)
+                    )
+                ctr, _ = predictor.predict(shard.batch, shard.encoded_tables)
+                yield shard.log.batch, ctr
 
-        return _measured(self.logs, predicted()) | described
+        measures = _measure(self.logs, predicted_shards())
+        return measures | description
 
 
-def _measured(logs: ClickLog, shards: Iterator[tuple[Batch, np.ndarray]]) -> dict[str, Any]:
-    """`position_only` is this log's own click rate at each position."""
-    own, by_position, spill, batches = Tally(), Tally(), Spill(), []
+def _measure(logs: ClickLog, shards: Iterator[tuple[Batch, np.ndarray]]) -> dict[str, Any]:
+    """Measures predicted click rates, and as a baseline this log's click rate at each position."""
+    tally = Tally()
+    spill = Spill()
+    loaders = []
     for batch, ctr in shards:
-        own.add(batch, ctr)
-        batches.append(spill.put(batch, logs.spool.is_long))
-    rows, ctr = own.rows()
-    for batch in (get() for get in batches):
-        by_position.add(batch, position_only(rows, batch.position))
-    return (
-        own.measures() | {"position_only": by_position.measures()} | calibration_tables(rows, ctr, logs.sites)
-    )
+        tally.add(batch, ctr)
+        loaders.append(spill.put(batch, on_disk=logs.spool.is_long))
+    rows, ctr = tally.rows()
+    # The baseline is known only once every shard has been counted, so it takes a second pass.
+    baseline_tally = Tally()
+    for load in loaders:
+        batch = load()
+        baseline_tally.add(batch, position_only(rows, batch.position))
+    measures = tally.measures()
+    baseline = {"position_only": baseline_tally.measures()}
+    return measures | baseline | calibration_tables(rows, ctr, logs.sites)
 
 
 def evaluate(
@@ -165,25 +185,23 @@ def evaluate(
 ) -> dict[str, Any]:
     """Measures a log's own `ctr` column."""
     reading = read_options_from(columns, ignore, encoding)
-    theirs = reading.columns.get("ctr", "ctr")
-    name, others = (
-        plain_name(theirs),
-        {ours: other for ours, other in reading.columns.items() if ours != "ctr"},
-    )
-    reading = replace(reading, columns=others, kinds={f"log.{name}": "share"})
+    ctr_header = reading.columns.get("ctr", "ctr")
+    ctr_column = plain_name(ctr_header)
+    other_columns = {name: header for name, header in reading.columns.items() if name != "ctr"}
+    reading = replace(reading, columns=other_columns, kinds={f"log.{ctr_column}": "share"})
     logs = ClickLog(Spool(with_served(source).log, reading, clicks=clicks), negative_rate)
     check_names_used(reading, logs.frame.headers)
-    if not logs.has(name):
+    if not logs.has(ctr_column):
         raise InputError(
-            f"{logs.frame.name}: there is no column {theirs} of predicted click rates. "
+            f"{logs.frame.name}: there is no column {ctr_header} of predicted click rates. "
             "Give --model, or name the column with --column ctr=NAME."
         )
 
-    def rates(log: LogShard) -> tuple[Batch, np.ndarray]:
-        ctr = log.frame.values[name]
+    def with_logged_ctr(shard: LogShard) -> tuple[Batch, np.ndarray]:
+        ctr = shard.frame.values[ctr_column]
         if ctr.null_count():
-            place = log.frame.place(ctr.is_null().arg_true()[0])
-            raise InputError(f"{place}: {theirs} is empty ({ctr.null_count():,} in all). Fill it.")
-        return log.batch, ctr.to_numpy()[log.source_rows]
+            place = shard.frame.place(ctr.is_null().arg_true()[0])
+            raise InputError(f"{place}: {ctr_header} is empty ({ctr.null_count():,} in all). Fill it.")
+        return shard.batch, ctr.to_numpy()[shard.source_rows]
 
-    return _measured(logs, map(rates, logs.shards()))
+    return _measure(logs, map(with_logged_ctr, logs.shards()))

@@ -1,4 +1,4 @@
-"""A server's event log as a click log."""
+"""Turns a server's event log into a click log that a model can be trained on."""
 
 import time
 from collections.abc import Sequence
@@ -18,128 +18,174 @@ from adrank.io.state import State, is_state
 
 # A request is old enough once this share of clicks would have come.
 WAITED_SHARE = 0.95
-_MACHINES = ("head", "prefetch", "revoked")
-_OF_REQUEST = ("time", "site", "query", "page_id", "user_id")
-_SCHEMA: dict[str, Any] = {
-    **dict.fromkeys(["request_id", *_OF_REQUEST, "model", "experiment"], pl.String),
+# An event that was logged with one of these reasons says nothing about what a person did.
+_IGNORED_REASONS = ("head", "prefetch", "revoked")
+# Rows are built as tuples, for speed, in the order of these columns.
+_REQUEST_SCHEMA: dict[str, Any] = {
+    "request_id": pl.String,
     "time": pl.Float64,
+    "site": pl.String,
+    "query": pl.String,
+    "page_id": pl.String,
+    "user_id": pl.String,
+    "model": pl.String,
+    "experiment": pl.String,
     "challenger": pl.Boolean,
     "depth": pl.Int32,
+}
+_AD_SCHEMA: dict[str, Any] = {
     "ad_id": pl.String,
     "position": pl.Int32,
-    **dict.fromkeys(["bid", "price", "ctr", "propensity"], pl.Float64),
+    "bid": pl.Float64,
+    "price": pl.Float64,
+    "ctr": pl.Float64,
+    "propensity": pl.Float64,
+}
+_EVENT_SCHEMA: dict[str, Any] = {
+    "request_id": pl.String,
+    "position": pl.Int32,
+    "kind": pl.String,
+    "event_time": pl.Float64,
+    "charged": pl.Float64,
 }
 
 
 class ServedLog(NamedTuple):
+    """Holds the ads that servers showed, with what came of them, and the pages that they were shown on."""
+
     rows: pl.DataFrame  # of every decision that was not a bot's; one without ads has a row of nulls
     pages: dict[str, TableRow]
 
 
 def read_history(states: Sequence[State], features: Sequence[str] = ()) -> ServedLog:
-    """Beside a log's columns the rows have `seen`, `charged` and `delay`, the seconds until the click."""
-    names = [name for name in map(plain_name, features) if name not in _SCHEMA.keys() | LOG.kinds.keys()]
-    schema, parts, events = _SCHEMA | dict.fromkeys(names, pl.String), [], []
+    """Reads the event logs of state folders. `features` names the fields of a request's context to keep.
+
+    Beside a log's columns the rows have `seen`, `charged` and `delay`, the seconds until the click.
+    """
+    schema = _REQUEST_SCHEMA | _AD_SCHEMA
+    reserved = schema.keys() | LOG.kinds.keys()
+    feature_names = [name for name in map(plain_name, features) if name not in reserved]
+    schema |= dict.fromkeys(feature_names, pl.String)
+    decision_frames = [pl.DataFrame(schema=schema)]
+    event_frames = [pl.DataFrame(schema=_EVENT_SCHEMA)]
     pages: dict[str, TableRow] = {}
-    for path in (path for state in states for path in log_files(state.log)):
-        rows: list[tuple[Any, ...]] = []
-        happened = []
-        for record in read_records(path):
-            if isinstance(record, LoggedPage):
-                fields = {
-                    "url": [record.url],
-                    "title": [record.title],
-                    "text": [record.text],
-                    "categories": record.categories,
-                }
-                pages[record.id] = TableRow({name: values for name, values in fields.items() if any(values)})
-            elif isinstance(record, LoggedEvent) and record.reason not in _MACHINES:
-                charged = record.value if (record.kind, record.status) == ("click", "accepted") else None
-                kind = "bot" if record.reason == "bot" else record.kind
-                happened.append((record.decision, record.position, kind, record.time, charged))
-            elif isinstance(record, LoggedDecision) and not record.bot:
-                rows += _rows(record, names)
-        parts.append(pl.DataFrame(rows, schema, orient="row"))
-        events.append(pl.DataFrame(happened, _EVENTS, orient="row"))
-    decided = pl.concat([pl.DataFrame(schema=schema), *parts]).unique(["request_id", "position"])
-    return ServedLog(_with_events(decided, pl.concat([pl.DataFrame(schema=_EVENTS), *events])), pages)
+    for state in states:
+        for path in log_files(state.log):
+            decision_rows: list[tuple[Any, ...]] = []
+            event_rows = []
+            for record in read_records(path):
+                if isinstance(record, LoggedPage):
+                    pages[record.id] = _page_row(record)
+                elif isinstance(record, LoggedEvent) and record.reason not in _IGNORED_REASONS:
+                    event_rows.append(_event_row(record))
+                elif isinstance(record, LoggedDecision) and not record.bot:
+                    decision_rows += _decision_rows(record, feature_names)
+            decision_frames.append(pl.DataFrame(decision_rows, schema, orient="row"))
+            event_frames.append(pl.DataFrame(event_rows, _EVENT_SCHEMA, orient="row"))
+    decisions = pl.concat(decision_frames).unique(["request_id", "position"])
+    return ServedLog(rows=_with_events(decisions, pl.concat(event_frames)), pages=pages)
 
 
-_EVENTS: dict[str, Any] = {
-    "request_id": pl.String,
-    "position": pl.Int32,
-    "kind": pl.String,
-    "at": pl.Float64,
-    "charged": pl.Float64,
-}
+def _page_row(page: LoggedPage) -> TableRow:
+    fields = {"url": [page.url], "title": [page.title], "text": [page.text], "categories": page.categories}
+    return TableRow(labels={name: values for name, values in fields.items() if any(values)})
 
 
-def _rows(decision: LoggedDecision, features: list[str]) -> list[tuple[Any, ...]]:
+def _event_row(event: LoggedEvent) -> tuple[Any, ...]:
+    is_charged = event.kind == "click" and event.status == "accepted"
+    charged = event.value if is_charged else None
+    kind = "bot" if event.reason == "bot" else event.kind
+    return event.decision, event.position, kind, event.time, charged
+
+
+def _decision_rows(decision: LoggedDecision, features: list[str]) -> list[tuple[Any, ...]]:
+    """Returns a row for each ad that was shown, or one row without an ad if none was."""
     shown = [ad for ad in decision.ads if ad.position]
-    own = (
+    request_cells = (
         decision.id,
-        *(getattr(decision, name) for name in _OF_REQUEST),
+        decision.time,
+        decision.site,
+        decision.query,
+        decision.page_id,
+        decision.user_id,
         decision.model,
         decision.experiment,
         decision.challenger,
         len(shown),
     )
-    context = {plain_name(name): value for name, value in decision.context.items()} if features else {}
-    facts = [_as_cell(context.get(name)) for name in features]
-    ads: list[Any] = [(ad.ad_id, ad.position, ad.bid, ad.price, ad.ctr, ad.propensity) for ad in shown] or [
-        (None,) * 6
+    feature_cells = []
+    if features:
+        context = {plain_name(name): value for name, value in decision.context.items()}
+        feature_cells = [_as_cell(context.get(name)) for name in features]
+    if not shown:
+        no_ad = (None,) * len(_AD_SCHEMA)
+        return [(*request_cells, *no_ad, *feature_cells)]
+    return [
+        (*request_cells, ad.ad_id, ad.position, ad.bid, ad.price, ad.ctr, ad.propensity, *feature_cells)
+        for ad in shown
     ]
-    return [(*own, *ad, *facts) for ad in ads]
 
 
 def _as_cell(value: Any) -> str | None:
+    """Writes a value of a request's context as it would stand in a CSV file."""
+    if value is None:
+        return None
     if isinstance(value, list):
         return "|".join(filter(None, map(_as_cell, value)))
-    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(value)
 
 
 def _with_events(rows: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
+    """Adds to each shown ad what came of it, and drops the requests whose events all came from bots."""
     kind = pl.col("kind")
     # A crawler that follows a person's link does not make the request a bot's.
-    bots = events.group_by("request_id").agg(bot=(kind == "bot").all()).filter("bot")
-    by_ad = events.group_by("request_id", "position").agg(
+    bot_requests = events.group_by("request_id").agg(bot=(kind == "bot").all()).filter("bot")
+    outcomes = events.group_by("request_id", "position").agg(
         pl.col("charged").max(),
         seen=(kind == "impression").any(),
-        at=pl.col("at").filter(kind == "click").min(),
+        __click_time__=pl.col("event_time").filter(kind == "click").min(),
     )
-    rows = rows.join(bots, "request_id", "anti").join(by_ad, ["request_id", "position"], "left")
+    rows = rows.join(bot_requests, on="request_id", how="anti")
+    rows = rows.join(outcomes, on=["request_id", "position"], how="left")
+    click_time = pl.col("__click_time__")
     return rows.with_columns(
         pl.col("seen").fill_null(False),
         pl.col("charged").fill_null(0),
-        click=pl.col("at").is_not_null().cast(pl.Int8),
-        delay=pl.col("at") - pl.col("time"),
-    ).drop("at")
+        click=click_time.is_not_null().cast(pl.Int8),
+        delay=click_time - pl.col("time"),
+    ).drop("__click_time__")
 
 
 def click_log(history: ServedLog, now: float) -> pl.DataFrame:
-    """Without the requests that are too young, and the ads that a site which reports impressions did not."""
+    """Returns the rows to train on.
+
+    It leaves out requests whose clicks may still come, and unseen ads on sites that report impressions.
+    """
     rows = history.rows.drop_nulls("ad_id")
     if rows.is_empty():
         raise InputError("The server has logged no decision with an ad yet. Train once it has had traffic.")
     delays = rows["delay"].drop_nulls().to_numpy()
-    latest = now - (np.quantile(delays, WAITED_SHARE) if len(delays) else 0)
+    wait = np.quantile(delays, WAITED_SHARE) if len(delays) else 0
     # In a log that is hardly longer than the wait, the older half has to do.
-    mature = rows.filter(pl.col("time") <= max(latest, np.median(rows["time"].to_numpy())))
-    reports = pl.col("seen").any().over("site", pl.col("time") // DAY)
-    kept = mature.filter(~reports | pl.col("seen") | (pl.col("click") > 0))
-    young, unseen = rows.height - mature.height, mature.height - kept.height
+    cutoff = max(now - wait, np.median(rows["time"].to_numpy()))
+    mature = rows.filter(pl.col("time") <= cutoff)
+    site_reports_impressions = pl.col("seen").any().over("site", pl.col("time") // DAY)
+    kept = mature.filter(~site_reports_impressions | pl.col("seen") | (pl.col("click") > 0))
     say(
         "Of %s logged ads, %s are too young and %s were not seen",
         f"{rows.height:,}",
-        f"{young:,}",
-        f"{unseen:,}",
+        f"{rows.height - mature.height:,}",
+        f"{mature.height - kept.height:,}",
     )
-    return kept.drop("seen", "charged", "delay", "experiment", "challenger").sort(
-        "time", "request_id", "position"
-    )
+    kept = kept.drop("seen", "charged", "delay", "experiment", "challenger")
+    return kept.sort("time", "request_id", "position")
 
 
 class Served(NamedTuple):
+    """Holds a log's sources once its state folders have been read, and the pages that those logged."""
+
     log: Source
     pages: dict[str, TableRow]
 
@@ -149,12 +195,15 @@ def _parts(source: Source) -> list[Any]:
 
 
 def states_among(source: Source) -> list[State]:
+    """Returns those of a log's sources that are a server's state folder."""
     return [State(part) for part in _parts(source) if is_state(part)]
 
 
 def with_served(source: Source, features: Sequence[str] = ()) -> Served:
-    """A log's sources, with one table in place of the state folders among them."""
-    if not (states := states_among(source)):
-        return Served(source, {})
-    history, others = read_history(states, features), [part for part in _parts(source) if not is_state(part)]
-    return Served([*others, click_log(history, time.time())], history.pages)
+    """Returns a log's sources, with one table in place of the state folders among them."""
+    states = states_among(source)
+    if not states:
+        return Served(log=source, pages={})
+    history = read_history(states, features)
+    other_sources = [part for part in _parts(source) if not is_state(part)]
+    return Served(log=[*other_sources, click_log(history, time.time())], pages=history.pages)

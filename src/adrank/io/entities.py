@@ -1,4 +1,4 @@
-"""The ads, users and pages tables, from frames to arrays."""
+"""Reads the tables of ads, users and pages, and turns their frames into arrays."""
 
 import numpy as np
 import polars as pl
@@ -12,8 +12,11 @@ from adrank.io.files import Source
 from adrank.io.frames import Frame, read_frame
 from adrank.io.schema import ADS, USERS, ColumnKind, ReadOptions, Schema
 
+_INTERNAL_COLUMNS = "^__.*__$"
+
 
 def read_entities(source: Source, schema: Schema, reading: ReadOptions) -> tuple[Table, Frame]:
+    """Returns a table of ads, users or pages, and the frame that says how it was read."""
     frame = read_frame(source, schema, reading)
     return checked_table(frame), frame
 
@@ -23,18 +26,23 @@ def user_ids(source: Source) -> list[str]:
 
 
 def checked_table(frame: Frame) -> Table:
-    """Rows in order of id, so that the file's order means nothing and a row number breaks ties."""
+    """Checks a frame and returns it as a table.
+
+    Rows are sorted by id, so that the file's order means nothing and a row number breaks ties.
+    """
     checks.id_is_unique(frame)
     if frame.schema is ADS:
         checks.campaign_has_one_budget(frame)
         checks.status_is_understood(frame)
-    name = frame.schema.needed[0]
-    values = frame.values.unique(name).sort(name)
-    return to_table(values[name], values.select(pl.exclude(name, "^__.*__$")), frame.schema.kinds)
+    id_column = frame.schema.needed[0]
+    values = frame.values.unique(id_column).sort(id_column)
+    columns = values.select(pl.exclude(id_column, _INTERNAL_COLUMNS))
+    return to_table(values[id_column], columns, frame.schema.kinds)
 
 
 def to_table(ids: pl.Series, columns: pl.DataFrame, kinds: dict[str, ColumnKind]) -> Table:
-    table = Table(_strings(ids.fill_null("")), keys_of(ids.to_list()))
+    """Converts polars columns to a table of arrays. Empty columns are dropped."""
+    table = Table(ids=_strings(ids.fill_null("")), keys=keys_of(ids.to_list()))
     for column in columns:
         if column.null_count() == len(column):
             continue
@@ -48,36 +56,45 @@ def to_table(ids: pl.Series, columns: pl.DataFrame, kinds: dict[str, ColumnKind]
 
 
 def _run_starts(column: pl.Series) -> pl.Series:
-    """A request's values repeat on each of its rows, so only the first of a run is looked up."""
+    """Flags the first of each run of equal values.
+
+    A request's values repeat on each of its rows, so looking up only these saves most of the work.
+    """
     starts = column.ne_missing(column.shift())
     return starts.scatter(0, True) if len(starts) else starts
 
 
 def distinct(column: pl.Series) -> pl.Series:
+    """Returns a column's distinct values, without null and in no order."""
     return column.filter(_run_starts(column)).drop_nulls().unique()
 
 
 def coded(column: pl.Series, names: pl.Series | None = None) -> tuple[pl.Series, np.ndarray]:
-    """The distinct strings in order, unless given, and each row's number among them (-1 for null)."""
+    """Returns `names`, by default the sorted distinct strings, and each row's index there (-1 for null)."""
     starts = _run_starts(column)
-    firsts = column.filter(starts)
-    names = firsts.drop_nulls().unique().sort() if names is None else names
-    numbered = firsts.to_frame("name").join(
-        names.to_frame("name").with_row_index(), "name", "left", maintain_order="left"
-    )
-    codes = numbered["index"].cast(pl.Int32).fill_null(-1)
-    return names, codes.to_numpy()[starts.cum_sum().to_numpy() - 1]
+    run_values = column.filter(starts)
+    if names is None:
+        names = run_values.drop_nulls().unique().sort()
+    indexed_names = names.to_frame("name").with_row_index()
+    runs = run_values.to_frame("name").join(indexed_names, on="name", how="left", maintain_order="left")
+    run_codes = runs["index"].cast(pl.Int32).fill_null(-1).to_numpy()
+    run_of_row = starts.cum_sum().to_numpy() - 1
+    return names, run_codes[run_of_row]
 
 
 def _strings(column: pl.Series) -> Strings:
     utf8 = bytearray(column.str.join("").cast(pl.Binary).item())
-    return Strings(offsets_of(column.str.len_bytes().to_numpy()), np.frombuffer(utf8, np.uint8))
+    lengths = column.str.len_bytes().to_numpy()
+    return Strings(offsets=offsets_of(lengths), utf8=np.frombuffer(utf8, np.uint8))
 
 
 def _labels(column: pl.Series) -> Labels:
+    """Converts a column of strings, or of lists of strings."""
     if column.dtype == pl.String:
-        lengths, flat = column.is_not_null(), column
+        lengths = column.is_not_null()
+        items = column
     else:
-        lengths, flat = column.list.len().fill_null(0), column.explode()
-    names, codes = coded(flat.drop_nulls())
-    return Labels(offsets_of(lengths.to_numpy()), codes.astype(INDEX), _strings(names))
+        lengths = column.list.len().fill_null(0)
+        items = column.explode()
+    names, codes = coded(items.drop_nulls())
+    return Labels(offsets=offsets_of(lengths.to_numpy()), codes=codes.astype(INDEX), names=_strings(names))

@@ -1,7 +1,7 @@
-"""Reads a table: our column names, typed values, and an account of what was set aside."""
+"""Reads a table into typed columns under our names, with an account of what was set aside."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,8 @@ import polars as pl
 
 from adrank.core.errors import InputError
 from adrank.core.threads import thread_map
-from adrank.io.cells import PARSERS, Cells, stripped
+from adrank.io.cells import PARSERS, Cells
+from adrank.io.data_rows import data_columns
 from adrank.io.files import Source, read_raw
 from adrank.io.raw import ROW, RawTable
 from adrank.io.schema import (
@@ -22,20 +23,21 @@ from adrank.io.schema import (
     Schema,
     candidates_for,
     is_outcome,
-    is_report,
     our_names,
     plain_name,
 )
 from adrank.io.times import as_end, as_time
 
 FILE = "__file__"
+# A feature whose kind differs between files gets the one that comes first here.
 WIDEST_FIRST: list[ColumnKind] = ["list", "category", "time", "number"]
-_TOTAL = r"(?i)^(grand |sub)?(totals?|sum|summe|gesamt|合計)(\s*[:(].*|\s+[-–]\s.*)?$"
+# A header with all of a schema's needed columns outscores any header without.
+_COMPLETE_HEADER_BONUS = 100
 
 
 @dataclass
 class Frame:
-    """A table from one file or several."""
+    """Holds a table that was read from one file or several."""
 
     schema: Schema
     values: pl.DataFrame  # typed columns that we use, with FILE and ROW
@@ -47,11 +49,14 @@ class Frame:
     rows: int = 0  # of the whole table
 
     def place(self, at: int) -> str:
-        return f"{self.files[self.values[FILE][at]]['file']}, row {self.values[ROW][at]}"
+        """Names the file and the row that the values at an index came from, for messages."""
+        file = self.files[self.values[FILE][at]]
+        return f"{file['file']}, row {self.values[ROW][at]}"
 
     @property
     def name(self) -> str:
-        return self.files[0]["file"] + (f" and {len(self.files) - 1} more" if len(self.files) > 1 else "")
+        first_file = self.files[0]["file"]
+        return f"{first_file} and {len(self.files) - 1} more" if len(self.files) > 1 else first_file
 
     @property
     def headers(self) -> list[str]:
@@ -59,11 +64,17 @@ class Frame:
 
 
 def header_score(schemas: Iterable[Schema], reading: ReadOptions, cells: list[str]) -> float:
-    found = [(schema, candidates_for(schema, cells, reading)) for schema in schemas]
-    return max(len(names) + 100 * (set(schema.needed) <= set(names)) for schema, names in found)
+    """Scores how much a row of cells looks like the header of any of the schemas."""
+    scores = []
+    for schema in schemas:
+        names = candidates_for(schema, cells, reading)
+        is_complete = set(schema.needed) <= set(names)
+        scores.append(len(names) + (_COMPLETE_HEADER_BONUS if is_complete else 0))
+    return max(scores)
 
 
 def read_frame(source: Source, schema: Schema, reading: ReadOptions, optional: Iterable[str] = ()) -> Frame:
+    """Reads a whole source. `optional` names columns that may be absent although the schema needs them."""
     tables = read_raw(source, schema.name, partial(header_score, [schema], reading), reading.encoding)
     if not tables:
         raise InputError(f"No {schema.name} file was given. Name at least one.")
@@ -77,158 +88,140 @@ def understand(
     optional: Iterable[str] = (),
     may_be_empty: bool = False,
 ) -> Frame:
+    """Matches the tables' headers to a schema, parses their cells, and stacks them into one frame."""
     needed = [name for name in schema.needed if name not in optional]
+    files = []
+    columns_by_file = []
     set_aside: list[dict[str, Any]] = []
-    files, columns = [], []
     for table in tables:
         names = our_names(schema, table.headers, reading, table.place)
-        files.append(
-            {key: getattr(table, key) for key in ("format", "encoding", "delimiter", "headers", "continued")}
-            | {
-                "file": table.place,
-                "columns": {ours: theirs for theirs, ours in names.items() if ours in schema.kinds},
-            }
-        )
-        columns.append(_columns_of(table, names, schema, needed, set_aside))
-    features, left_out = _choose_features(columns, schema, reading)
-    kinds = schema.kinds | features
-    if schema is LOG:
-        # A column of predictions, which is read and is no feature.
-        kinds |= {name.removeprefix("log."): kind for name, kind in reading.kinds.items() if kind == "share"}
-    if schema is ADS:
-        kinds |= {name: "list" for cells in columns for name in cells if name.startswith("target_")}
-    values, written = [], []
-    for number, cells in enumerate(columns):
-        used = [name for name in cells if name in kinds]
-        typed = thread_map(lambda name: _parse(name, cells[name], kinds[name]).alias(name), used)  # noqa: B023
-        for column in (column for column in typed if column.name in needed):
-            cells[column.name].refuse(
-                column.is_null(), f"stands where {column.name} is needed", "Correct it."
-            )
-        rows = next(iter(cells.values())).table.frame[ROW]
-        values.append(pl.DataFrame([rows, *typed]).with_columns(pl.lit(number, pl.UInt32).alias(FILE)))
-        exact = {column.name: column for column in typed if kinds[column.name] in ("id", "count", "click")}
-        written.append(pl.DataFrame({name: exact.get(name, column.values) for name, column in cells.items()}))
+        files.append(_describe_file(table, names, schema))
+        columns, rows_set_aside = data_columns(table, names, schema, needed)
+        columns_by_file.append(columns)
+        set_aside += rows_set_aside
+    features, left_out = _choose_features(columns_by_file, schema, reading)
+    kinds = _kinds_to_parse(columns_by_file, schema, features, reading)
+
+    values = []
+    written = []
+    for file_index, columns in enumerate(columns_by_file):
+        parsed = _parse_columns(columns, kinds, needed)
+        row_numbers = next(iter(columns.values())).table.frame[ROW]
+        file_column = pl.lit(file_index, pl.UInt32).alias(FILE)
+        values.append(pl.DataFrame([row_numbers, *parsed]).with_columns(file_column))
+        written.append(_as_written(columns, parsed, kinds))
+    all_values = pl.concat(values, how="diagonal")
     frame = Frame(
-        schema, pl.concat(values, how="diagonal"), stacked(written), files, features, left_out, set_aside
+        schema=schema,
+        values=all_values,
+        written=stacked(written),
+        files=files,
+        features=features,
+        left_out=left_out,
+        set_aside=set_aside,
+        rows=all_values.height,
     )
-    frame.rows = frame.values.height
     if not (frame.rows or may_be_empty):
         raise InputError(f"{frame.name}: there are no rows below the header. Export it again.")
     return frame
 
 
 def stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    """A column that is a list in one file and text in the next becomes text."""
-    flat = {name for frame in frames for name, dtype in frame.schema.items() if not dtype.is_nested()}
-    lists = pl.selectors.list() & pl.selectors.by_name(flat, require_all=False)
-    joined = [frame.with_columns(lists.cast(pl.List(pl.String)).list.join("|")) for frame in frames]
-    return pl.concat(joined, how="diagonal_relaxed")
+    """Stacks frames whose columns may differ. One that is a list here and text there becomes text."""
+    flat_names = {name for frame in frames for name, dtype in frame.schema.items() if not dtype.is_nested()}
+    mixed_lists = pl.selectors.list() & pl.selectors.by_name(flat_names, require_all=False)
+    as_text = mixed_lists.cast(pl.List(pl.String)).list.join("|")
+    return pl.concat([frame.with_columns(as_text) for frame in frames], how="diagonal_relaxed")
 
 
-def _parse(name: str, cells: Cells, kind: ColumnKind) -> pl.Series:
-    if name == "end" and kind == "time":
-        return as_end(cells)
-    return as_time(cells) if kind == "time" else PARSERS[kind](cells)
-
-
-def _columns_of(
-    table: RawTable, names: dict[str, str], schema: Schema, needed: list[str], set_aside: list[dict[str, Any]]
-) -> dict[str, Cells]:
-    """The file's data rows, by our column name."""
-    headers = {ours: theirs for theirs, ours in names.items()}
-    report = schema is LOG and is_report(headers)
-    identity = (
-        [headers[name] for name in ("campaign_id", "ad_group_id", "keywords") if name in headers]
-        if report
-        else []
-    )
-    for name in needed:
-        if name not in headers and not (report and name == "ad_id"):
-            raise InputError(
-                f"{table.place}: no column is {name}. The columns are "
-                f"{', '.join(map(repr, table.headers[:30]))}. Name the right one with --column {name}=NAME."
-            )
-    frame = pl.DataFrame(thread_map(stripped, table.frame.get_columns()))
-    described = [headers[name] for name in ("request_id", "title", "user_id") if name in headers]
-    identifying = identity or [headers.get(schema.needed[0], table.headers[0])]
-    blank, total = _blank_and_total_rows(frame, identifying, described)
-    reasons: dict[str, Any] = {
-        "title": table.title_rows,
-        "blank": frame[ROW].filter(blank),
-        "total": frame[ROW].filter(total),
+def _describe_file(table: RawTable, names: dict[str, str], schema: Schema) -> dict[str, Any]:
+    return {
+        "format": table.format,
+        "encoding": table.encoding,
+        "delimiter": table.delimiter,
+        "headers": table.headers,
+        "continued": table.continued,
+        "file": table.place,
+        "columns": {name: header for header, name in names.items() if name in schema.kinds},
     }
-    set_aside += [
-        {"file": table.place, "reason": reason, "rows": len(rows), "first_row": rows[0]}
-        for reason, rows in reasons.items()
-        if len(rows)
-    ]
-    table = replace(table, frame=frame.filter(~(blank | total)))
-    if report:
-        parts = [Cells(table, header).as_text() for header in identity]
-        ad = pl.select(pl.concat_str(parts, separator=" > ", ignore_nulls=True)).to_series()
-        table.frame = table.frame.with_columns(stripped(ad).alias("ad_id"))
-        # A platform's CTR is an outcome, not a prediction.
-        headers = {"ad_id": "ad_id"} | {
-            "reported_ctr" if ours == "ctr" else ours: theirs for ours, theirs in headers.items()
-        }
-    if {"date", "time"} <= headers.keys():
-        date, clock = (table.frame[headers[name]].cast(pl.String) for name in ("date", "time"))
-        if clock.str.contains(r"^\d\d?:\d\d").all():
-            table.frame = table.frame.with_columns((date + " " + clock).alias(headers["time"]))
-    columns = {ours: Cells(table, theirs) for ours, theirs in headers.items()}
-    for name in needed:
-        columns[name].refuse(
-            columns[name].values.is_null(), f"stands where {name} is needed", "Fill it or remove the row."
-        )
-    return columns
-
-
-def _blank_and_total_rows(
-    frame: pl.DataFrame, identity: list[str], described: list[str]
-) -> tuple[pl.Series, pl.Series]:
-    """A total row says so in a cell and names nothing: "total" is also a word, a query and a brand."""
-    texts = [name for name, dtype in frame.schema.items() if dtype == pl.String]
-    first = next(name for name in frame.columns if name != ROW)
-    # A table pasted from Markdown ends in a code fence.
-    lead = pl.col(first).is_null() | (pl.col(first) == "```" if first in texts else False)
-    blank = frame.select(pl.all_horizontal(lead, pl.exclude(ROW, first).is_null())).to_series()
-
-    def says_total(name: str) -> pl.Expr:
-        return pl.col(name).str.contains(_TOTAL).fill_null(False) if name in texts else pl.lit(False)
-
-    names_nothing = pl.all_horizontal(
-        pl.col(name).is_null() | says_total(name) for name in identity + described
-    )
-    total = frame.select(names_nothing).to_series() & ~blank
-    if total.any() and texts:
-        labels = frame.select(pl.sum_horizontal(map(says_total, texts))).to_series()
-        id_is_label = frame.select(pl.any_horizontal(pl.col(identity).is_not_null())).to_series()
-        at_end = (total | blank).cast(pl.Int8).cum_min(reverse=True) == 1
-        return blank, total & (labels == 1) & (at_end | ~id_is_label)
-    return blank, total & False
 
 
 def _choose_features(
-    files: list[dict[str, Cells]], schema: Schema, reading: ReadOptions
+    columns_by_file: list[dict[str, Cells]], schema: Schema, reading: ReadOptions
 ) -> tuple[dict[str, ColumnKind], dict[str, str]]:
+    """Sorts the columns beyond the schema into features, with their kinds, and others, with the reason."""
     features: dict[str, ColumnKind] = {}
     left_out = {}
-    named = set(map(plain_name, reading.features))
-    for name in sorted({name for cells in files for name in cells} - schema.kinds.keys()):
+    named_features = set(map(plain_name, reading.features))
+    all_names = {name for columns in columns_by_file for name in columns}
+    for name in sorted(all_names - schema.kinds.keys()):
         if schema is ADS and name.startswith("target_"):
             continue
         if schema not in (LOG, ADS, USERS, PAGES):
             left_out[name] = "not used"
-        elif schema is LOG and name not in named:
+        elif schema is LOG and name not in named_features:
             left_out[name] = "not named with --feature"
         elif schema is not LOG and is_outcome(name):
             left_out[name] = "an outcome"
+        elif kind := _feature_kind(name, columns_by_file, reading.kinds.get(f"{schema.name}.{name}")):
+            features[name] = kind
         else:
-            kind = reading.kinds.get(f"{schema.name}.{name}")
-            seen = {kind} if kind else {cells[name].feature_kind() for cells in files if name in cells}
-            if kind := next((kind for kind in WIDEST_FIRST if kind in seen), None):
-                features[name] = kind
-            else:
-                left_out[name] = "empty or nested"
+            left_out[name] = "empty or nested"
     return features, left_out
+
+
+def _feature_kind(
+    name: str, columns_by_file: list[dict[str, Cells]], known_kind: ColumnKind | None
+) -> ColumnKind | None:
+    """Returns the known kind, or else the widest that a file shows. None means that it is no feature."""
+    kinds: set[ColumnKind | None]
+    if known_kind:
+        kinds = {known_kind}
+    else:
+        kinds = {columns[name].feature_kind() for columns in columns_by_file if name in columns}
+    return next((kind for kind in WIDEST_FIRST if kind in kinds), None)
+
+
+def _kinds_to_parse(
+    columns_by_file: list[dict[str, Cells]],
+    schema: Schema,
+    features: dict[str, ColumnKind],
+    reading: ReadOptions,
+) -> dict[str, ColumnKind]:
+    kinds = schema.kinds | features
+    if schema is LOG:
+        # A column of predictions is parsed although it is no feature.
+        kinds |= {name.removeprefix("log."): kind for name, kind in reading.kinds.items() if kind == "share"}
+    if schema is ADS:
+        for columns in columns_by_file:
+            kinds |= {name: "list" for name in columns if name.startswith("target_")}
+    return kinds
+
+
+def _parse_columns(
+    columns: dict[str, Cells], kinds: dict[str, ColumnKind], needed: list[str]
+) -> list[pl.Series]:
+    """Parses the columns of one file that have a kind, and refuses a needed one that has gaps."""
+    names = [name for name in columns if name in kinds]
+    parsed = thread_map(lambda name: _parse(name, columns[name], kinds[name]).alias(name), names)
+    for name, values in zip(names, parsed, strict=True):
+        if name in needed:
+            columns[name].refuse(values.is_null(), f"stands where {name} is needed", "Correct it.")
+    return parsed
+
+
+def _parse(name: str, cells: Cells, kind: ColumnKind) -> pl.Series:
+    if kind != "time":
+        return PARSERS[kind](cells)
+    return as_end(cells) if name == "end" else as_time(cells)
+
+
+def _as_written(
+    columns: dict[str, Cells], parsed: list[pl.Series], kinds: dict[str, ColumnKind]
+) -> pl.DataFrame:
+    """Returns a file's columns as they were written, but with ids, counts and clicks in their parsed form."""
+    written = {name: cells.values for name, cells in columns.items()}
+    for values in parsed:
+        if kinds[values.name] in ("id", "count", "click"):
+            written[values.name] = values
+    return pl.DataFrame(written)

@@ -1,5 +1,6 @@
-"""Single rows of a table of ads: as they are stored, and as users write them."""
+"""Converts single rows of a table of ads between the way they are stored and the way users write them."""
 
+import math
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,47 +13,68 @@ from adrank.io.schema import AD_KINDS, ColumnKind
 
 
 class TableRow(Struct):
+    """Holds the values that one row has, by column. Money is in micros."""
+
     labels: dict[str, list[str]] = {}
     numbers: dict[str, float] = {}
     money: dict[str, int] = {}
 
     @staticmethod
     def at(table: Table, row: int) -> TableRow:
-        own = TableRow({name: values for name, labels in table.labels.items() if (values := labels.row(row))})
+        """Copies a row out of a table, without its blanks."""
+        table_row = TableRow()
+        for name, labels in table.labels.items():
+            values = labels.row(row)
+            if values:
+                table_row.labels[name] = values
         for name, column in table.numbers.items():
             value = column.item(row)
             if isinstance(value, int) and value != NO_MONEY:
-                own.money[name] = value
-            elif isinstance(value, float) and value == value:
-                own.numbers[name] = value
-        return own
+                table_row.money[name] = value
+            elif isinstance(value, float) and not math.isnan(value):
+                table_row.numbers[name] = value
+        return table_row
 
     def first(self, name: str) -> str | None:
+        """Returns the first label in a column, or None if the row has none."""
         return self.labels[name][0] if name in self.labels else None
 
     def written(self, kinds: dict[str, ColumnKind]) -> dict[str, Any]:
-        """`kinds` is a model's account of its features. Reading this gives the row again."""
+        """Returns the fields as a user would write them, so that reading them gives this row again.
+
+        `kinds` has the kinds of a model's features.
+        """
         fields: dict[str, Any] = {name: amount / MICROS for name, amount in self.money.items()}
         for name, values in self.labels.items():
-            fields[name] = values if kind_of(name, kinds) == "list" or len(values) > 1 else values[0]
+            is_list = kind_of(name, kinds) == "list" or len(values) > 1
+            fields[name] = values if is_list else values[0]
         for name, number in self.numbers.items():
-            kind = kind_of(name, kinds)
-            moment = datetime.fromtimestamp(number, UTC).isoformat() if kind == "time" else None
-            fields[name] = moment or (int(number) if kind == "count" else number)
+            match kind_of(name, kinds):
+                case "time":
+                    fields[name] = datetime.fromtimestamp(number, UTC).isoformat()
+                case "count":
+                    fields[name] = int(number)
+                case _:
+                    fields[name] = number
         return fields
 
 
 def kind_of(name: str, kinds: dict[str, ColumnKind]) -> ColumnKind | None:
-    return "list" if name.startswith("target_") else AD_KINDS.get(name) or kinds.get(f"ads.{name}")
+    """Returns the kind of a column of the ads table, from the schema or else from a model's `kinds`."""
+    if name.startswith("target_"):
+        return "list"
+    return AD_KINDS.get(name) or kinds.get(f"ads.{name}")
 
 
 def table_of(rows: dict[str, TableRow]) -> Table:
-    """In order of id."""
-    table, own = Table.from_ids(sorted(rows)), [rows[name] for name in sorted(rows)]
-    for name in sorted({name for row in own for name in row.labels}):
-        table.labels[name] = Labels.from_lists([row.labels.get(name, []) for row in own])
-    for name in sorted({name for row in own for name in row.numbers}):
-        table.numbers[name] = np.array([row.numbers.get(name, np.nan) for row in own])
-    for name in sorted({name for row in own for name in row.money}):
-        table.numbers[name] = np.array([row.money.get(name, NO_MONEY) for row in own], np.int64)
+    """Builds a table from rows that are keyed by id, in order of id."""
+    ids = sorted(rows)
+    ordered = [rows[row_id] for row_id in ids]
+    table = Table.from_ids(ids)
+    for name in sorted({name for row in ordered for name in row.labels}):
+        table.labels[name] = Labels.from_lists([row.labels.get(name, []) for row in ordered])
+    for name in sorted({name for row in ordered for name in row.numbers}):
+        table.numbers[name] = np.array([row.numbers.get(name, np.nan) for row in ordered])
+    for name in sorted({name for row in ordered for name in row.money}):
+        table.numbers[name] = np.array([row.money.get(name, NO_MONEY) for row in ordered], np.int64)
     return table

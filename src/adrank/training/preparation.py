@@ -12,14 +12,7 @@ from adrank.core.ragged import INDEX
 from adrank.core.table import Table
 from adrank.core.threads import both
 from adrank.features.documents import ad_document
-from adrank.features.encoding import (
-    BLANK,
-    NOBODY,
-    EncodedTables,
-    EntityTable,
-    Vocabulary,
-    query_table,
-)
+from adrank.features.encoding import BLANK, NOBODY, EncodedTables, EntityTable, Vocabulary, query_table
 from adrank.features.friends import Friends
 from adrank.io import checks
 from adrank.io.clicklog.shards import ClickLog
@@ -29,7 +22,7 @@ from adrank.io.clicklog.watermark import Watermark
 from adrank.io.entities import read_entities
 from adrank.io.frames import Frame
 from adrank.io.rows import table_of
-from adrank.io.schema import ADS, PAGES, USERS, ReadOptions, check_names_used
+from adrank.io.schema import ADS, PAGES, USERS, ColumnKind, ReadOptions, check_names_used
 from adrank.io.taxonomy import read_taxonomy
 from adrank.models.artifact import ModelArtifact
 from adrank.text.terms import Document
@@ -40,11 +33,13 @@ from adrank.training.vocabularies import carry_vocabulary, fit_vocabulary
 
 @dataclass
 class TrainingData:
-    stream: Stream | None
+    """Holds the log and the encoded tables that models are fitted on."""
+
+    stream: Stream | None  # None without a click log
     frames: list[Frame]
     reading: ReadOptions
-    ads: Table  # the inventory: the first rows of `scene.ad`, followed there by NOBODY's
-    ads_are_listed: bool
+    ads: Table  # the inventory: the first rows of `encoded_tables.ad`, followed there by NOBODY's
+    ads_are_listed: bool  # whether they come from a table of ads, and not from the log
     vocabulary: Vocabulary
     catalogs: dict[str, EntityTable]
     site_names: list[str]
@@ -55,6 +50,7 @@ class TrainingData:
 
     @property
     def batch(self) -> Batch:
+        """Returns the sample of the log to fit on, which is empty without a log."""
         return self.stream.sample if self.stream else Batch.empty()
 
     @property
@@ -65,123 +61,184 @@ class TrainingData:
 def prepare(
     sources: Sources, reading: ReadOptions, old: ModelArtifact | None = None, max_rows: float | None = None
 ) -> TrainingData:
-    """With `old`, in that model's terms and without what it has seen."""
+    """Reads and encodes all the sources. The sample of the log has about `max_rows` rows at most.
+
+    To update a model, give it as `old`: its vocabulary is kept, and the requests it has seen are left out.
+    """
     sources.check()
     say("Reading")
-    named, reading = reading, old.reading.changed(reading) if old else reading
+    user_options = reading
+    if old:
+        reading = old.reading.changed(reading)
     sources, reading, served_pages = from_servers(sources, reading, afresh=not old)
-    paths = [] if sources.taxonomy is None else read_taxonomy(sources.taxonomy, reading.encoding)
-    given = {"ad": (sources.ads, ADS), "user": (sources.users, USERS), "page": (sources.pages, PAGES)}
-    read = {side: read_entities(*pair, reading) for side, pair in given.items() if pair[0] is not None}
-    tables, frames = {side: table for side, (table, _) in read.items()}, [frame for _, frame in read.values()]
+    category_paths = [] if sources.taxonomy is None else read_taxonomy(sources.taxonomy, reading.encoding)
+    tables, frames = _read_entity_tables(sources, reading)
     if old and "ad" not in tables and old.inventory.listed:
         tables["ad"] = old.inventory.ads
-    kinds = reading.kinds | {
-        f"{frame.schema.name}.{name}": kind for frame in frames for name, kind in frame.features.items()
-    }
-    tokeniser, documents, listed = Tokeniser(), dict[str, Document](), "ad" in tables
+    ads_are_listed = "ad" in tables
+    kinds = dict(reading.kinds)
+    for frame in frames:
+        kinds |= _feature_kinds(frame)
 
-    def read_the_log() -> Stream | None:
-        if sources.log is None:
-            return None
-        of_ads = {name.removeprefix("ads."): kind for name, kind in kinds.items() if name.startswith("ads.")}
-        alike = replace(reading, kinds=kinds | {f"log.{name}": kind for name, kind in of_ads.items()})
-        spool = Spool(sources.log, alike, clicks=sources.clicks, ad_features=frozenset(of_ads))
-        return Stream(
-            ClickLog(spool, sources.negative_rate),
-            max_rows,
-            (old.seen or Watermark.nothing()) if old else None,
-        )
+    tokeniser = Tokeniser()
+    documents: dict[str, Document] = {}
 
-    def read_the_ads() -> None:
-        if listed and not old:
+    def tokenise_ads() -> None:
+        if ads_are_listed and not old:
             documents["ad"] = ad_document(tables["ad"].stacked(NOBODY), tokeniser)
             KeyIndex.from_keys(tables["ad"].keys[:1])  # The first kernel call loads numba's compiler.
 
     # One waits on polars and the other on Python, so they overlap.
-    stream = both(read_the_log, read_the_ads)[0]
+    stream, _ = both(lambda: _read_log(sources, replace(reading, kinds=kinds), old, max_rows), tokenise_ads)
     if stream:
-        frames = [stream.logs.frame, *frames]
-        kinds |= {f"log.{name}": kind for name, kind in frames[0].features.items()}
-        checks.named_features_are_there(frames[0], named.features)
+        log_frame = stream.logs.frame
+        frames = [log_frame, *frames]
+        kinds |= _feature_kinds(log_frame)
+        checks.named_features_are_there(log_frame, user_options.features)
         if stream.rows:
-            checks.log_has_clicks_and_skips(frames[0], stream.clicks, stream.impressions)
+            checks.log_has_clicks_and_skips(log_frame, stream.clicks, stream.impressions)
     headers = [header for frame in frames for header in frame.headers]
     friends = read_friends(sources, reading, stream, headers)
-    check_names_used(named, headers)
+    check_names_used(user_options, headers)
 
-    ads = _logged_ads(stream, old) if stream and not listed else tables["ad"]
-    tables["ad"] = _with_logged_ads(ads.stacked(NOBODY), stream, listed) if stream else ads.stacked(NOBODY)
-    kept = {side: catalog for side, catalog in old.catalogs.items() if side not in tables} if old else {}
-    indexes = _add_logged_ids(tables, stream, kept, table_of(served_pages))
+    ads = _logged_ads(stream, old) if stream and not ads_are_listed else tables["ad"]
+    tables["ad"] = ads.stacked(NOBODY)
+    if stream:
+        tables["ad"] = _with_logged_ads(tables["ad"], stream, ads_are_listed)
+    old_catalogs = old.catalogs if old else {}
+    kept_catalogs = {side: catalog for side, catalog in old_catalogs.items() if side not in tables}
+    indexes = _add_logged_ids(tables, stream, kept_catalogs, table_of(served_pages))
     tables["query"] = query_table(stream.logs.queries if stream else [""])
     tables["context"] = stream.contexts if stream else BLANK
 
     say("Encoding %s ads", f"{len(ads):,}")
     if len(tables["ad"]) > len(ads) + len(NOBODY):
+        # The log added rows, so the ads must be tokenised again.
         documents.clear()
     if old:
-        vocabulary, encoded_tables = carry_vocabulary(old, tables, kept)
+        vocabulary, encoded_tables = carry_vocabulary(old, tables, kept_catalogs)
     else:
         batch = stream.sample if stream else Batch.empty()
-        vocabulary, encoded_tables = fit_vocabulary(tables, batch, tokeniser, documents, sources, paths)
+        vocabulary, encoded_tables = fit_vocabulary(
+            tables, batch, tokeniser, documents, sources, category_paths
+        )
+    first_position = stream.logs.spool.first_position if stream else 1
+    catalogs = {
+        side: EntityTable(index=index, encoded=getattr(encoded_tables, side))
+        for side, index in indexes.items()
+    }
     return TrainingData(
-        stream,
-        frames,
-        replace(reading, kinds=kinds, first_position=stream.logs.spool.first_position if stream else 1),
-        ads,
-        listed,
-        vocabulary,
-        {side: EntityTable(index, getattr(encoded_tables, side)) for side, index in indexes.items()},
-        tables["site"].ids.tolist(),
-        encoded_tables,
-        bool(stream and stream.logs.has_lists),
-        old.sources if old else list(sources.retrieval),
-        friends,
+        stream=stream,
+        frames=frames,
+        reading=replace(reading, kinds=kinds, first_position=first_position),
+        ads=ads,
+        ads_are_listed=ads_are_listed,
+        vocabulary=vocabulary,
+        catalogs=catalogs,
+        site_names=tables["site"].ids.tolist(),
+        encoded_tables=encoded_tables,
+        has_lists=bool(stream and stream.logs.has_lists),
+        retrieval=old.sources if old else list(sources.retrieval),
+        friends=friends,
     )
 
 
-def _lacking(table: Table, known: KeyIndex) -> Table:
-    return table.take(np.flatnonzero((known.find(table.keys) < 0) & (table.keys > 0)))
+def _read_entity_tables(sources: Sources, reading: ReadOptions) -> tuple[dict[str, Table], list[Frame]]:
+    """Reads any tables of ads, users and pages. Returns the tables by side, and their frames."""
+    tables = {}
+    frames = []
+    for side, source, schema in (
+        ("ad", sources.ads, ADS),
+        ("user", sources.users, USERS),
+        ("page", sources.pages, PAGES),
+    ):
+        if source is not None:
+            tables[side], frame = read_entities(source, schema, reading)
+            frames.append(frame)
+    return tables, frames
+
+
+def _feature_kinds(frame: Frame) -> dict[str, ColumnKind]:
+    """Returns the kinds of a frame's features, under names such as `ads.price`."""
+    return {f"{frame.schema.name}.{name}": kind for name, kind in frame.features.items()}
+
+
+def _read_log(
+    sources: Sources, reading: ReadOptions, old: ModelArtifact | None, max_rows: float | None
+) -> Stream | None:
+    if sources.log is None:
+        return None
+    # A feature that the ads table has too must be of the same kind in the log.
+    ad_kinds = {
+        name.removeprefix("ads."): kind for name, kind in reading.kinds.items() if name.startswith("ads.")
+    }
+    log_kinds = {f"log.{name}": kind for name, kind in ad_kinds.items()}
+    reading = replace(reading, kinds=reading.kinds | log_kinds)
+    spool = Spool(sources.log, reading, clicks=sources.clicks, ad_features=frozenset(ad_kinds))
+    watermark = None
+    if old:
+        watermark = old.seen or Watermark.nothing()
+    return Stream(ClickLog(spool, sources.negative_rate), max_rows, watermark)
+
+
+def _unknown_rows(table: Table, known: KeyIndex) -> Table:
+    """Returns the rows whose id is neither in `known` nor blank."""
+    is_unknown = known.find(table.keys) < 0
+    return table.take(np.flatnonzero(is_unknown & (table.keys > 0)))
 
 
 def _logged_ads(stream: Stream, old: ModelArtifact | None) -> Table:
+    """Builds the inventory from the log and the old model, for when there is no table of ads."""
     ads = stream.latest_ads()
     if not old:
         return ads
-    ads = ads.stacked(_lacking(old.inventory.ads, KeyIndex.from_keys(ads.keys)))
-    return ads.filled_from(old.inventory.ads, old.inventory.catalog.index.find(ads.keys)).in_order()
+    inventory = old.inventory
+    ads = ads.stacked(_unknown_rows(inventory.ads, KeyIndex.from_keys(ads.keys)))
+    return ads.filled_from(inventory.ads, inventory.catalog.index.find(ads.keys)).in_order()
 
 
-def _with_logged_ads(ads: Table, stream: Stream, listed: bool) -> Table:
+def _with_logged_ads(ads: Table, stream: Stream, ads_are_listed: bool) -> Table:
     """Adds the ads that only the log has or that it gives other values, and points the log's rows at them."""
     logged = stream.logs.ads
     rows = KeyIndex.from_keys(ads.keys).find(logged.keys)
-    if listed:
+    if ads_are_listed:
         stream.logs.note_missing_ads(rows < 0)
-    extra = np.flatnonzero((rows < 0) | bool(logged.labels or logged.numbers))
-    added = logged.take(extra)
-    added = added.filled_from(ads, rows[extra]) if listed else added
-    rows[extra] = len(ads) + np.arange(len(extra))
+    log_describes_ads = bool(logged.labels or logged.numbers)
+    to_add = np.flatnonzero((rows < 0) | log_describes_ads)
+    added = logged.take(to_add)
+    if ads_are_listed:
+        added = added.filled_from(ads, rows[to_add])
+    rows[to_add] = len(ads) + np.arange(len(to_add))
     stream.renumber("ad", rows.astype(INDEX))
-    return ads.stacked(added) if len(extra) else ads
+    return ads.stacked(added) if len(to_add) else ads
 
 
 def _add_logged_ids(
-    tables: dict[str, Table], stream: Stream | None, kept: dict[str, EntityTable], served_pages: Table
+    tables: dict[str, Table],
+    stream: Stream | None,
+    kept_catalogs: dict[str, EntityTable],
+    served_pages: Table,
 ) -> dict[str, KeyIndex]:
-    """Completes the tables of users, pages and sites, and points the log's requests at their rows."""
-    indexes, logs = {}, stream and stream.logs
-    for side, ids in zip(
-        ("user", "page", "site"),
-        (logs.user_ids, logs.page_ids, logs.sites) if logs else ([],) * 3,
-        strict=True,
-    ):
-        table, logged = tables.get(side, Table.from_ids([])), Table.from_ids(ids)
-        index = kept[side].index if side in kept else KeyIndex.from_keys(table.keys)
-        for further in [served_pages, logged] if side == "page" else [logged]:
-            table, index = table.stacked(_lacking(further, index)), index.extended(further.keys)[0]
-        tables[side], indexes[side], rows = table.stacked(NOBODY), index, index.find(logged.keys)
+    """Completes the tables of users, pages and sites, and points the log's requests at their rows.
+
+    Returns the index of each of these sides.
+    """
+    logged_ids: dict[str, list[str]] = {"user": [], "page": [], "site": []}
+    if stream:
+        logged_ids = {"user": stream.logs.user_ids, "page": stream.logs.page_ids, "site": stream.logs.sites}
+    indexes = {}
+    for side, ids in logged_ids.items():
+        table = tables.get(side, Table.from_ids([]))
+        logged = Table.from_ids(ids)
+        index = kept_catalogs[side].index if side in kept_catalogs else KeyIndex.from_keys(table.keys)
+        additions = [served_pages, logged] if side == "page" else [logged]
+        for addition in additions:
+            table = table.stacked(_unknown_rows(addition, index))
+            index, _ = index.extended(addition.keys)
+        tables[side] = table.stacked(NOBODY)
+        indexes[side] = index
         if stream:
-            stream.renumber(side, np.where(rows < 0, len(index), rows).astype(INDEX))
+            rows = index.find(logged.keys)
+            nobody_row = len(index)
+            stream.renumber(side, np.where(rows < 0, nobody_row, rows).astype(INDEX))
     return indexes

@@ -1,4 +1,4 @@
-"""What training is given, and what a server's state folder adds to that."""
+"""Describes what training is given, and adds to it what a server's state folder holds."""
 
 import dataclasses
 import os
@@ -18,6 +18,7 @@ from adrank.io.files import Source
 from adrank.io.network import Numbering, read_edges
 from adrank.io.rows import TableRow
 from adrank.io.schema import ReadOptions, plain_name
+from adrank.io.state import State
 from adrank.keywords.extractor import Extractor
 from adrank.models.deployed import live_ads, serving_model
 from adrank.social.network import graph_of
@@ -25,6 +26,8 @@ from adrank.social.network import graph_of
 
 @dataclass
 class Sources:
+    """Holds the tables to train on, and the options for how ads are retrieved."""
+
     log: Source | None = None
     ads: Source | None = None
     users: Source | None = None
@@ -39,10 +42,12 @@ class Sources:
     undirected: bool = False
 
     def check(self) -> None:
+        """Refuses a combination that cannot work, before anything is read."""
         if self.log is None and self.ads is None:
             raise InputError("There is nothing to train on. Give a click log, a table of ads, or both.")
         retrieval = set(self.retrieval)
-        if not retrieval or retrieval - set(SOURCES) or {"meaning", "topics"} <= retrieval:
+        unknown = retrieval - set(SOURCES)
+        if not retrieval or unknown or {"meaning", "topics"} <= retrieval:
             raise InputError(
                 f"Retrieval is by {sorted(retrieval)}. Choose from {', '.join(SOURCES)}, "
                 "but not both meaning and topics."
@@ -54,6 +59,7 @@ class Sources:
 def read_friends(
     sources: Sources, reading: ReadOptions, stream: Stream | None, headers: list[str]
 ) -> Friends | None:
+    """Reads the social graph, if there is one, and adds its files' headers to `headers`."""
     if sources.graph is None:
         return None
     if not (stream and stream.timed and stream.logs.has("user_id")):
@@ -72,26 +78,36 @@ def read_friends(
 def from_servers(
     sources: Sources, reading: ReadOptions, afresh: bool
 ) -> tuple[Sources, ReadOptions, dict[str, TableRow]]:
-    """A state folder gives a log, pages and, unless others are named, its ads and its model's features."""
+    """Reads the state folders among the log's sources, and returns new sources, options and the logged pages.
+
+    A state folder gives a log, pages and, unless others are named, its ads. When a model is trained `afresh`,
+    and not updated, it also gives the features of the model that it serves.
+    """
     states = states_among(sources.log)
     if not states:
         return sources, reading, {}
-    named = bool(reading.features)
-    if afresh and (model := serving_model(states[0])):
-        known, kinds = model.artifact.reading, {table["kind"] for table in model.summary["tables"]}
-        own = {name: kind for name, kind in known.kinds.items() if name.startswith("log.") or not sources.ads}
-        reading = replace(reading, features=reading.features or known.features, kinds=own)
-        for kind in kinds.intersection(["users", "pages"]):
-            if getattr(sources, kind) is None:
-                warn(
-                    "The model that serves had a table of %s. Give --%s, or the new one knows less.",
-                    kind,
-                    kind,
-                )
+    features_were_named = bool(reading.features)
+    if afresh:
+        reading = _like_serving_model(states[0], sources, reading)
     log, pages = with_served(sources.log, reading.features)
-    if len(log) == 1 and not named:
-        reading = replace(
-            reading, features=[name for name in reading.features if log[0][plain_name(name)].count()]
-        )
+    if len(log) == 1 and not features_were_named:
+        # An inherited feature that no request sent is dropped, where a named one would be an error.
+        (served_rows,) = log
+        filled_features = [name for name in reading.features if served_rows[plain_name(name)].count()]
+        reading = replace(reading, features=filled_features)
     ads = live_ads(states[0]) if sources.ads is None else sources.ads
     return dataclasses.replace(sources, log=log, ads=ads), reading, pages
+
+
+def _like_serving_model(state: State, sources: Sources, reading: ReadOptions) -> ReadOptions:
+    """Takes over the serving model's features, and warns of tables that it had and `sources` lacks."""
+    model = serving_model(state)
+    if not model:
+        return reading
+    table_kinds = {table["kind"] for table in model.summary["tables"]}
+    for kind in table_kinds.intersection(["users", "pages"]):
+        if getattr(sources, kind) is None:
+            warn("The model that serves had a table of %s. Give --%s, or the new one knows less.", kind, kind)
+    serving = model.artifact.reading
+    kinds = {name: kind for name, kind in serving.kinds.items() if name.startswith("log.") or not sources.ads}
+    return replace(reading, features=reading.features or serving.features, kinds=kinds)

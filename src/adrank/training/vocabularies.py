@@ -1,4 +1,7 @@
-"""Fits the vocabulary of each side, or carries a model's own forward, and encodes the tables with it."""
+"""Fits the vocabulary of each side, or carries a model's forward, and encodes the tables with it.
+
+A side is one of the tables that a log's rows point into: ad, query, page, user, site or context.
+"""
 
 import os
 from typing import Literal
@@ -11,12 +14,7 @@ from adrank.core.table import Table
 from adrank.core.threads import thread_map
 from adrank.features.categories import fit_families
 from adrank.features.documents import KeywordFinder, ad_document, page_document
-from adrank.features.encoding import (
-    EncodedTables,
-    Encoder,
-    EntityTable,
-    Vocabulary,
-)
+from adrank.features.encoding import EncodedTables, Encoder, EntityTable, Vocabulary
 from adrank.keywords.extractor import Demand, Extractor
 from adrank.models.artifact import ModelArtifact
 from adrank.text.embeddings import Embeddings
@@ -35,54 +33,69 @@ def fit_vocabulary(
     sources: Sources,
     paths: list[list[str]],
 ) -> tuple[Vocabulary, EncodedTables]:
+    """Fits a vocabulary to each side's table, and returns it with the encoded tables.
+
+    `ready` holds the documents that are already tokenised, and `paths` the taxonomy's categories.
+    """
     finder = _keyword_finder(tables, sources) if "keywords" in sources.retrieval else None
-    documents = {"ad": ready.get("ad") or ad_document(tables["ad"], tokeniser)}
-    documents["page"] = page_document(page_texts(tables["page"]), tokeniser, finder)
-    vectors: Embeddings | Literal["topics"] | None = "topics" if "topics" in sources.retrieval else None
-    if "meaning" in sources.retrieval and len(documents["ad"].words.keys):
-        vectors = Embeddings.load(sources.embeddings)
-    language, documents["query"] = Language.fit(
-        documents["ad"], documents["page"], tables["query"].ids.tolist(), vectors
-    )
-    uses = {
-        side: np.bincount(getattr(batch, side), minlength=len(tables[side])) for side in EncodedTables._fields
+    documents = {
+        "ad": ready.get("ad") or ad_document(tables["ad"], tokeniser),
+        "page": page_document(page_texts(tables["page"]), tokeniser, finder),
     }
-    vocabulary = Vocabulary(language, {}, finder)
-    read = thread_map(lambda side: vocabulary.read(side, tables[side], documents.get(side)), uses)
-    texts = dict(zip(uses, read, strict=True))
+    vectors = _word_vectors(sources, documents["ad"])
+    queries = tables["query"].ids.tolist()
+    language, documents["query"] = Language.fit(documents["ad"], documents["page"], queries, vectors)
+    vocabulary = Vocabulary(language=language, encoders={}, keywords=finder)
+
+    sides = EncodedTables._fields
+    side_texts = thread_map(lambda side: vocabulary.read(side, tables[side], documents.get(side)), sides)
+    texts = dict(zip(sides, side_texts, strict=True))
     if paths or "categories" in sources.retrieval:
         vocabulary.families = fit_families(tables["ad"], texts["ad"].vectors, paths, language)
-    filled = {side: vocabulary.categorised(tables[side], texts[side]) for side in uses}
-    for side in uses:
+    categorised = {side: vocabulary.categorised(tables[side], texts[side]) for side in sides}
+    for side in sides:
         # A query's category only counts where an ad shares it.
-        vocabulary.encoders[side] = Encoder.fit(
-            side, (tables if side == "query" else filled)[side], uses[side]
-        )
-    return vocabulary, EncodedTables(
-        *thread_map(lambda side: vocabulary.encoders[side].encode(filled[side], texts[side]), uses)
-    )
+        table = tables[side] if side == "query" else categorised[side]
+        showings = np.bincount(getattr(batch, side), minlength=len(tables[side]))
+        vocabulary.encoders[side] = Encoder.fit(side, table, showings)
+    encoded = thread_map(lambda side: vocabulary.encoders[side].encode(categorised[side], texts[side]), sides)
+    return vocabulary, EncodedTables(*encoded)
+
+
+def _word_vectors(sources: Sources, ads: Document) -> Embeddings | Literal["topics"] | None:
+    """Returns the pretrained vectors that retrieval needs, or "topics" if vectors are to be fitted."""
+    if "meaning" in sources.retrieval and len(ads.words.keys):
+        return Embeddings.load(sources.embeddings)
+    return "topics" if "topics" in sources.retrieval else None
 
 
 def _keyword_finder(tables: dict[str, Table], sources: Sources) -> KeywordFinder:
-    bid_on, extractor = tables["ad"].labels.get("keywords"), sources.extractor
+    keywords = tables["ad"].labels.get("keywords")
+    bid_keywords = keywords.names.tolist() if keywords else []
     # Logs that hide their queries number them.
     queries = [query for query in tables["query"].ids.tolist() if not query.isdigit()]
-    demand = Demand.from_phrases(bid_on.names.tolist() if bid_on else [], queries)
-    return KeywordFinder(
-        demand, Extractor.load(extractor) if isinstance(extractor, str | os.PathLike) else extractor
-    )
+    demand = Demand.from_phrases(bid_keywords, queries)
+    extractor = sources.extractor
+    if isinstance(extractor, str | os.PathLike):
+        extractor = Extractor.load(extractor)
+    return KeywordFinder(demand=demand, extractor=extractor)
 
 
 def carry_vocabulary(
     old: ModelArtifact, tables: dict[str, Table], kept: dict[str, EntityTable]
 ) -> tuple[Vocabulary, EncodedTables]:
-    """The rows of the `kept` catalogs come before their tables'."""
+    """Extends a model's vocabulary by the ads' new words, and returns it with the encoded tables.
+
+    On a side that has a `kept` catalog, the catalog's rows come before the table's.
+    """
     document = ad_document(tables["ad"], Tokeniser())
-    vocabulary = replace(old.vocabulary, language=old.vocabulary.language.extended(document.tokeniser))
-    sides = {
+    language = old.vocabulary.language.extended(document.tokeniser)
+    vocabulary = replace(old.vocabulary, language=language)
+    encoded = {
         side: vocabulary.encode(side, table, document if side == "ad" else None)
         for side, table in tables.items()
     }
     for side, catalog in kept.items():
-        sides[side] = catalog.encoded.head(len(catalog.index)).stacked(sides[side])
-    return vocabulary, EncodedTables(**sides)
+        known_rows = catalog.encoded.head(len(catalog.index))
+        encoded[side] = known_rows.stacked(encoded[side])
+    return vocabulary, EncodedTables(**encoded)

@@ -30,10 +30,10 @@ from adrank.io.schema import CLICKS, HIERARCHY, LOG, ColumnKind, ReadOptions, is
 # A longer log goes to disk, and is worked on in shards of about this many rows.
 SHARD_ROWS = 2_000_000
 # This is the number of hash partitions that a long log is split into. A shard is made of several.
-HANDS = 256
+PARTITIONS = 256
 REQUEST_COLUMNS = ["site", "query", "page_id", "user_id"]
 # This column holds a row's index in the whole log.
-AT = "__at__"
+LOG_ROW = "__at__"
 # This column holds the number of rows in which a variant of an ad appears.
 COUNT = "__count__"
 # What a log may say about an ad that can change its click rate. Money never does.
@@ -55,6 +55,10 @@ class Spool:
         variants: Each ad with each set of values that the log gives it.
         written: With `keep_written`, a loader for each piece of the log as it was written.
     """
+
+    distinct_values: dict[str, pl.Series]
+    variants: pl.DataFrame
+    _lowest_position: int
 
     def __init__(
         self,
@@ -123,7 +127,7 @@ class Spool:
         self._lowest_position = 1
         self._spill = Spill()
         self._in_memory: list[pl.DataFrame] = []
-        self._partitions: list[list[Callable[[], pl.DataFrame]]] = [[] for _ in range(HANDS)]
+        self._partitions: list[list[Callable[[], pl.DataFrame]]] = [[] for _ in range(PARTITIONS)]
 
     def _add(self, frame: Frame) -> None:
         """Checks a piece of the log, notes what it holds, and stores its rows."""
@@ -146,7 +150,7 @@ class Spool:
         known_files = 1 if piece.files[0]["continued"] else 0
         first_file = len(whole.files) - known_files
         values = piece.values.with_columns(pl.col(FILE) + first_file)
-        values = values.with_columns(pl.int_range(whole.rows, whole.rows + values.height).alias(AT))
+        values = values.with_columns(pl.int_range(whole.rows, whole.rows + values.height).alias(LOG_ROW))
         whole.files += piece.files[known_files:]
         whole.set_aside += piece.set_aside
         whole.features |= piece.features
@@ -202,14 +206,14 @@ class Spool:
         if "request_id" in values:
             request_id = pl.col("request_id")
             row_hash = pl.when(request_id.is_not_null()).then(request_id.hash()).otherwise(row_hash)
-        values = values.with_columns(__partition__=row_hash % HANDS)
+        values = values.with_columns(__partition__=row_hash % PARTITIONS)
         parts = values.partition_by("__partition__", include_key=False, as_dict=True)
         loaders = thread_map(self._spill.put, parts.values())
         for (partition,), load in zip(parts, loaders, strict=True):
             self._partitions[partition].append(load)
 
     def shard_count(self) -> int:
-        return min(math.ceil(self.frame.rows / SHARD_ROWS), HANDS)
+        return min(math.ceil(self.frame.rows / SHARD_ROWS), PARTITIONS)
 
     def shards(self, count: int | None = None) -> Iterator[Frame]:
         """Yields the log in shards of whole requests. Each shard is a random sample of the log."""
@@ -219,7 +223,7 @@ class Spool:
             parts = self._in_memory or thread_map(lambda load: load(), loaders)
             values = pl.concat([self.frame.values, *parts], how="diagonal", rechunk=self.is_long)
             if values.height:
-                yield replace(self.frame, values=values.sort(AT) if self.is_long else values)
+                yield replace(self.frame, values=values.sort(LOG_ROW) if self.is_long else values)
 
 
 def _frames(source: Source, reading: ReadOptions, optional: list[str]) -> Iterator[Frame]:
