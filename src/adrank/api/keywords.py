@@ -1,4 +1,4 @@
-"""Keyword extraction as users call it."""
+"""The public functions that extract keywords, train an extractor, and compare extractors."""
 
 import os
 import re
@@ -16,7 +16,10 @@ from adrank.text.pages import PageText
 if TYPE_CHECKING:
     from adrank.api.model import Model
 
-    AnyModel = Extractor | Model | str | os.PathLike[str]
+type AnyModel = Extractor | Model | str | os.PathLike[str]
+
+# A comma before a digit is part of a number, as in "10,000".
+_KEYWORD_SEPARATOR = re.compile(r";|,(?!\d)")
 
 
 def extract_keywords(
@@ -28,16 +31,19 @@ def extract_keywords(
     ignore: Sequence[str] = (),
     encoding: str | None = None,
 ) -> list[dict[str, Any]]:
-    """`documents` are paths, tables or pages such as `{"html": ...}`. `model` is an extractor, an ad model
-    whose bid keywords and queries are then preferred, or a list of both.
+    """Returns each document's id and its `top` keywords, with their scores.
+
+    `documents` are paths, tables or pages such as `{"html": ...}`. `model` is an extractor, an ad model whose
+    bid keywords and queries are then preferred, or a list of both.
     """
-    extractor, demand = _opened(model)
-    entries = list(read_documents(documents, read_options_from(columns, ignore, encoding)))
-    found = extractor.extract([entry.page for entry in entries], top, demand)
-    return [
-        {"id": entry.id, "keywords": [{"text": keyword.text, "score": keyword.score} for keyword in own]}
-        for entry, own in zip(entries, found, strict=True)
-    ]
+    extractor, demand = _extractor_and_demand(model)
+    inputs = list(read_documents(documents, read_options_from(columns, ignore, encoding)))
+    extracted = extractor.extract([document.page for document in inputs], top, demand)
+    results = []
+    for document, keywords in zip(inputs, extracted, strict=True):
+        scored = [{"text": keyword.text, "score": keyword.score} for keyword in keywords]
+        results.append({"id": document.id, "keywords": scored})
+    return results
 
 
 def train_keywords(
@@ -50,7 +56,8 @@ def train_keywords(
     """Fits an extractor to a table of documents with their `keywords`."""
     from adrank.keywords.fitting import fit_extractor
 
-    return fit_extractor(*_labelled(documents, read_options_from(columns, ignore, encoding)))
+    pages, keywords = _read_labelled(documents, read_options_from(columns, ignore, encoding))
+    return fit_extractor(pages, keywords)
 
 
 def compare_keywords(
@@ -64,41 +71,59 @@ def compare_keywords(
     """Cross-validates the paper's four systems and ours. An ad `model` supplies the query log."""
     from adrank.keywords.comparison import compare_systems
 
-    return compare_systems(
-        *_labelled(documents, read_options_from(columns, ignore, encoding)), _opened(model)[1]
-    )
+    pages, keywords = _read_labelled(documents, read_options_from(columns, ignore, encoding))
+    _, demand = _extractor_and_demand(model)
+    return compare_systems(pages, keywords, demand)
 
 
-def _opened(models: Any) -> tuple[Extractor, Demand]:
-    own, of_ads, demand = None, None, NO_DEMAND
-    for model in models if isinstance(models, list | tuple) else [] if models is None else [models]:
+def _extractor_and_demand(models: Any) -> tuple[Extractor, Demand]:
+    """Opens the `model` argument. A given extractor wins over an ad model's, and that over the shipped."""
+    if models is None:
+        models = []
+    elif not isinstance(models, list | tuple):
+        models = [models]
+    given_extractor = None
+    ad_model_extractor = None
+    demand = NO_DEMAND
+    for model in models:
         if isinstance(model, str | os.PathLike):
-            from adrank.api.model import load
-
-            model = Extractor.load(model) if container.EXTRACTOR.holds(model) else load(model)
+            model = _load(model)
         if isinstance(model, Extractor):
-            own = model
-        elif finder := model.artifact.vocabulary.keywords:
-            of_ads, demand = finder.extractor, finder.demand
-        else:
+            given_extractor = model
+            continue
+        finder = model.artifact.vocabulary.keywords
+        if not finder:
             raise InputError(
                 "The ad model was trained without keywords. Train it with the default --retrieval."
             )
-    return own or of_ads or shipped_extractor(), demand
+        ad_model_extractor = finder.extractor
+        demand = finder.demand
+    return given_extractor or ad_model_extractor or shipped_extractor(), demand
 
 
-def _labelled(documents: Source, reading: ReadOptions) -> tuple[list[PageText], list[list[str]]]:
-    """In an order that does not depend on the file's. A document without keywords is not labelled."""
-    entries = sorted(
-        (entry.page, _apart(entry.keywords)) for entry in read_documents(documents, reading) if entry.keywords
+def _load(path: str | os.PathLike[str]) -> Extractor | Model:
+    from adrank.api.model import load
+
+    if container.EXTRACTOR.holds(path):
+        return Extractor.load(path)
+    return load(path)
+
+
+def _read_labelled(documents: Source, options: ReadOptions) -> tuple[list[PageText], list[list[str]]]:
+    """Returns the pages that have keywords, and those, in an order that does not depend on the file's."""
+    labelled = sorted(
+        (document.page, _split_keywords(document.keywords))
+        for document in read_documents(documents, options)
+        if document.keywords
     )
-    if not entries:
+    if not labelled:
         raise InputError(
             "No document has keywords. Give a table with a column keywords, or name it with --column."
         )
-    return [page for page, _ in entries], [keywords for _, keywords in entries]
+    return [page for page, _ in labelled], [keywords for _, keywords in labelled]
 
 
-def _apart(keywords: list[str]) -> list[str]:
-    """No phrase runs over a comma or a semicolon, so these part keywords as | does."""
-    return [part.strip() for keyword in keywords for part in re.split(r";|,(?!\d)", keyword) if part.strip()]
+def _split_keywords(keywords: list[str]) -> list[str]:
+    """Splits keywords at commas and semicolons as well as at |, because no phrase runs over them."""
+    parts = (part.strip() for keyword in keywords for part in _KEYWORD_SEPARATOR.split(keyword))
+    return [part for part in parts if part]

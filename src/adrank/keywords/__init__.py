@@ -1,1 +1,1 @@
-"""The phrases that a page is about (Dave, section 3)."""
+"""Keyword extraction: finding the phrases that a page is about (Dave, section 3)."""

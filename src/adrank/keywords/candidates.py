@@ -1,6 +1,10 @@
-"""A page's candidate phrases: all n-grams, or those whose parts of speech follow a learned pattern.
+"""Finds a page's candidate phrases: all n-grams, or those whose parts of speech follow a learned pattern.
 
 A pattern is a phrase's tags with repeats run together, such as (adjective)+ (noun)+, in four bits a tag.
+An occurrence is "whole" if no neighbour could extend it: "espresso machine" is whole in "the espresso machine
+heats", and "machine" is not.
+
+The kernels add and multiply booleans where a branch would be slower.
 """
 
 from typing import NamedTuple
@@ -23,175 +27,284 @@ from adrank.keywords.tokens import (
     Tokens,
 )
 
-LONGEST, LONGEST_UNSPACED = 5, 8
-COUNTS = [
-    "in title", "in body", "in description", "in headings", "in links",
-    "count", "first", "last", "second", "length", "pattern", "shown", "first whole",
-    "capitalised", "whole at left", "whole at right", "whole", "in brackets", "before brackets",
-    "longer at left", "longer at right", "after determiner", "before verb",
-]  # fmt: skip
-(
-    COUNT, FIRST, LAST, SECOND, LENGTH, PATTERN, SHOWN, FIRST_WHOLE,
-    CAPITALISED, WHOLE_LEFT, WHOLE_RIGHT, WHOLE, IN_BRACKETS, BEFORE_BRACKETS,
-    LONGER_LEFT, LONGER_RIGHT, AFTER_DETERMINER, BEFORE_VERB,
-) = range(FIELDS, len(COUNTS))  # fmt: skip
-_WIDTH = len(COUNTS)
+MAX_PHRASE_TOKENS = 5
+MAX_UNSPACED_PHRASE_TOKENS = 8
+# A pattern keeps its last seven tags.
+_PATTERN_MASK = 2**28 - 1
 EVERY_PATTERN = np.empty(0, np.int64)
+
+# The columns of `Phrases.counts`. The first five, TITLE to LINKS, count a phrase's occurrences in each field.
+# The others are about the main text. Positions count tokens from the start of the batch.
+COUNT = 5
+FIRST = 6  # the position of the first occurrence
+LAST = 7
+SECOND = 8  # or -1
+LENGTH = 9  # in tokens
+PATTERN = 10
+SHOWN = 11  # the position of the spelling that users see
+FIRST_WHOLE = 12  # or -1
+# The rest are numbers of occurrences.
+CAPITALISED = 13
+WHOLE_LEFT = 14
+WHOLE_RIGHT = 15
+WHOLE = 16
+IN_BRACKETS = 17
+BEFORE_BRACKETS = 18
+LONGER_LEFT = 19  # of the commonest phrase that adds a noun or an adjective on the left
+LONGER_RIGHT = 20
+AFTER_DETERMINER = 21
+BEFORE_VERB = 22
+COUNT_COLUMNS = 23
 
 
 class Phrases(NamedTuple):
-    """Each page's distinct phrases. Places count tokens from the start of the batch."""
+    """This lists each page's distinct candidate phrases, with where and how they occur."""
 
     offsets: np.ndarray  # by page
     keys: np.ndarray
-    counts: np.ndarray  # int32 (candidates, COUNTS)
+    counts: np.ndarray  # int32 (candidates, COUNT_COLUMNS)
     word_counts: np.ndarray  # for each token, how often its page has it
     tags: np.ndarray  # for each token, in its context
 
-    def column(self, name: int) -> np.ndarray:
-        return self.counts[:, name]
+    def column(self, index: int) -> np.ndarray:
+        return self.counts[:, index]
 
 
 def find_candidates(
-    tokens: Tokens, patterns: np.ndarray, also: np.ndarray, tagged: np.ndarray | None = None
+    tokens: Tokens, patterns: np.ndarray, exempt_keys: np.ndarray, token_tags: np.ndarray | None = None
 ) -> Phrases:
-    """`patterns` and `also`, the keys of phrases that need no pattern, are sorted. No patterns admit all."""
-    tagged = _tags_in_context(tokens.tokens) if tagged is None else tagged
-    return Phrases(*_find(tokens.offsets, tokens.tokens, tagged, patterns, also), tagged)
+    """Finds the phrases of each page's main text that follow one of the patterns.
+
+    Empty `patterns` admit every phrase. `exempt_keys` are the keys of phrases that need no pattern. Both are
+    sorted. `token_tags` take the place of the English tagger's.
+    """
+    if token_tags is None:
+        token_tags = _tags_in_context(tokens.tokens)
+    offsets, keys, counts, word_counts = _count_phrases(
+        tokens.offsets, tokens.tokens, token_tags, patterns, exempt_keys
+    )
+    return Phrases(offsets=offsets, keys=keys, counts=counts, word_counts=word_counts, tags=token_tags)
 
 
 @kernel
 def _tags_in_context(tokens: np.ndarray) -> np.ndarray:
-    """A capital says nothing at the start of a sentence or in a headline, and no verb follows "the"."""
-    tagged, start = np.empty(len(tokens), np.uint8), 0
+    """Corrects each token's tag by its sentence.
+
+    A capital says nothing at the start of a sentence or in a headline, and no verb follows "the".
+    """
+    token_tags = np.empty(len(tokens), np.uint8)
+    start = 0
     for stop in range(len(tokens)):
         if tokens[stop]["tag"] != tags.STOP:
             continue
-        headline = True
-        for at in range(start, stop):
-            headline &= tokens[at]["flags"] & CAPITAL > 0 or not tags.NOUN <= tokens[at]["tag"] <= tags.VERB
-        for at in range(start, stop + 1):
-            tag, before = tokens[at]["tag"], tagged[at - 1] if at > start else tags.STOP
-            if headline or (before in (tags.STOP, tags.COMMA) and tokens[at]["lower_tag"] > tags.NUMBER):
-                tag = tokens[at]["lower_tag"]
-            if tag == tags.VERB and before in (tags.DETERMINER, tags.ADJECTIVE, tags.POSSESSIVE):
+        is_headline = True
+        for i in range(start, stop):
+            is_capitalised = tokens[i]["flags"] & CAPITAL > 0
+            is_content_word = tags.NOUN <= tokens[i]["tag"] <= tags.VERB
+            is_headline &= is_capitalised or not is_content_word
+        for i in range(start, stop + 1):
+            tag = tokens[i]["tag"]
+            previous_tag = token_tags[i - 1] if i > start else tags.STOP
+            starts_clause = previous_tag in (tags.STOP, tags.COMMA)
+            is_function_word = tokens[i]["lower_tag"] > tags.NUMBER
+            if is_headline or (starts_clause and is_function_word):
+                tag = tokens[i]["lower_tag"]
+            if tag == tags.VERB and previous_tag in (tags.DETERMINER, tags.ADJECTIVE, tags.POSSESSIVE):
                 tag = tags.NOUN
-            tagged[at] = tag
+            token_tags[i] = tag
         start = stop + 1
-    return tagged
-
-
-@leaf
-def _nominal(tag: int) -> bool:
-    return tags.NOUN <= tag <= tags.ADJECTIVE
+    return token_tags
 
 
 @kernel
-def _find(
-    offsets: np.ndarray, tokens: np.ndarray, tagged: np.ndarray, patterns: np.ndarray, also: np.ndarray
+def _count_phrases(
+    offsets: np.ndarray,
+    tokens: np.ndarray,
+    token_tags: np.ndarray,
+    patterns: np.ndarray,
+    exempt_keys: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    pages, word_counts = (len(offsets) - 1) // FIELDS, np.zeros(len(tokens), np.int32)
-    ends, count = np.zeros(pages + 1, np.int64), 0
-    keys, counts = np.empty(len(tokens), KEY), np.empty((len(tokens), _WIDTH), np.int32)
+    """Returns the offsets, keys, counts and word counts of `Phrases`."""
+    pages = (len(offsets) - 1) // FIELDS
+    page_offsets = np.zeros(pages + 1, np.int64)
+    keys = np.empty(len(tokens), KEY)
+    counts = np.empty((len(tokens), COUNT_COLUMNS), np.int32)
+    word_counts = np.zeros(len(tokens), np.int32)
+    rows = 0
     for page in range(pages):
         bounds = offsets[page * FIELDS : (page + 1) * FIELDS + 1]
-        gram_of, grams, gram_counts = _n_grams(tokens, bounds[TITLE], bounds[HEADINGS], bounds[FIELDS])
-        if count + len(grams) > len(keys):
-            keys = np.concatenate((keys, np.empty(count + len(grams), KEY)))
-            counts = np.concatenate((counts, np.empty((count + len(grams), _WIDTH), np.int32)))
-        row_of = np.full(len(grams), -1)
+        gram_ids, gram_keys, gram_counts = _n_grams(tokens, bounds[TITLE], bounds[HEADINGS], bounds[FIELDS])
+        needed = rows + len(gram_keys)
+        if needed > len(keys):
+            keys = np.concatenate((keys, np.empty(needed, KEY)))
+            counts = np.concatenate((counts, np.empty((needed, COUNT_COLUMNS), np.int32)))
+        row_of_gram = np.full(len(gram_keys), -1)
         for field in range(FIELDS):
-            for at in range(bounds[field], bounds[field + 1]):
-                own, pattern = at - bounds[0], 0
-                word_counts[at] = gram_counts[gram_of[own, 0]]
-                for size in range(LONGEST_UNSPACED):
-                    gram, tag = gram_of[own, size], tagged[min(at + size, len(tagged) - 1)]
+            is_main_text = field <= DESCRIPTION
+            for first in range(bounds[field], bounds[field + 1]):
+                in_page = first - bounds[0]
+                word_counts[first] = gram_counts[gram_ids[in_page, 0]]
+                pattern = 0
+                for length in range(1, MAX_UNSPACED_PHRASE_TOKENS + 1):
+                    gram = gram_ids[in_page, length - 1]
                     if gram == 0:
                         break
-                    tag = tags.NOUN if tag == tags.PROPER else tag
-                    pattern = pattern if pattern & 15 == tag else pattern << 4 & 2**28 - 1 | tag
-                    if row_of[gram] < 0:
-                        fits = not len(patterns) or place_in(patterns, pattern) >= 0
-                        wanted = fits or (
-                            tags.NOUN <= tag <= tags.NUMBER and place_in(also, grams[gram]) >= 0
-                        )
-                        if field > DESCRIPTION or not wanted or tagged[at] == tags.POSSESSIVE:
+                    last = first + length - 1
+                    pattern = _extend_pattern(pattern, token_tags[last])
+                    if row_of_gram[gram] < 0:
+                        if not is_main_text or token_tags[first] == tags.POSSESSIVE:
                             continue
-                        row_of[gram], keys[count], counts[count], count = count, grams[gram], 0, count + 1
-                        row = counts[count - 1]
-                        row[FIRST], row[SHOWN], row[LENGTH], row[PATTERN] = at, at, size + 1, pattern
-                        row[SECOND] = row[FIRST_WHOLE] = -1
-                    row = counts[row_of[gram]]
+                        if not _is_candidate(gram_keys[gram], pattern, patterns, exempt_keys):
+                            continue
+                        row_of_gram[gram] = rows
+                        keys[rows] = gram_keys[gram]
+                        _start_row(counts[rows], first, length, pattern)
+                        rows += 1
+                    row = counts[row_of_gram[gram]]
                     row[field] += 1
-                    if field <= DESCRIPTION:
-                        _note(row, tokens, tagged, at, at + size)
-                        if size + 1 < LONGEST_UNSPACED:
-                            left, right = (
-                                gram_of[max(own - 1, 0), size + 1] * (own > 0),
-                                gram_of[own, size + 1],
-                            )
-                            row[LONGER_LEFT] = max(
-                                row[LONGER_LEFT], gram_counts[left] * _nominal(tagged[at - 1])
-                            )
-                            right *= _nominal(tagged[at + size + 1])
-                            row[LONGER_RIGHT] = max(row[LONGER_RIGHT], gram_counts[right])
-        ends[page + 1] = count
-    return ends, keys[:count], counts[:count], word_counts
+                    if is_main_text:
+                        _count_occurrence(row, tokens, token_tags, first, last)
+                        _count_longer(row, gram_ids, gram_counts, token_tags, first, in_page, length)
+        page_offsets[page + 1] = rows
+    return page_offsets, keys[:rows], counts[:rows], word_counts
 
 
 @kernel
 def _n_grams(
-    tokens: np.ndarray, start: int, counted: int, stop: int
+    tokens: np.ndarray, start: int, main_text_stop: int, stop: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each token and length the n-gram's number or 0; then each number's key and count."""
-    size = 64
-    while size < 2 * LONGEST_UNSPACED * (stop - start):
-        size *= 2
-    gram_of, slots = np.zeros((stop - start, LONGEST_UNSPACED), np.int32), np.full(size, -1, np.int32)
-    grams, counts, count = np.zeros(gram_of.size + 1, KEY), np.zeros(gram_of.size + 1, np.int32), 1
-    for at in range(start, stop):
+    """Numbers the distinct n-grams of one page from 1.
+
+    It returns the id of the n-gram at each token and length, or 0 if there is none; each id's key; and each
+    id's count in the main text.
+    """
+    table_size = 64
+    while table_size < 2 * MAX_UNSPACED_PHRASE_TOKENS * (stop - start):
+        table_size *= 2
+    slots = np.full(table_size, -1, np.int32)
+    gram_ids = np.zeros((stop - start, MAX_UNSPACED_PHRASE_TOKENS), np.int32)
+    keys = np.zeros(gram_ids.size + 1, KEY)
+    counts = np.zeros(gram_ids.size + 1, np.int32)
+    next_id = 1
+    for first in range(start, stop):
         key = KEY(0)
-        for length in range(LONGEST_UNSPACED if tokens[at]["flags"] & UNSPACED else LONGEST):
-            token = tokens[at + length]
+        max_tokens = MAX_UNSPACED_PHRASE_TOKENS if tokens[first]["flags"] & UNSPACED else MAX_PHRASE_TOKENS
+        for i in range(max_tokens):
+            token = tokens[first + i]
             if not token["flags"] & IS_WORD:
                 break
-            # A possessive leaves the key as it is, and "dog's" is not another count of "dog".
             key = key * token["power"] + token["key"]
-            slot = slot_of(grams, slots, key)
+            slot = slot_of(keys, slots, key)
             if slots[slot] < 0:
-                slots[slot], grams[count], count = count, key, count + 1
-            gram_of[at - start, length] = slots[slot]
-            counts[slots[slot]] += at < counted and token["key"] != 0
-    return gram_of, grams[:count], counts[:count]
+                slots[slot] = next_id
+                keys[next_id] = key
+                next_id += 1
+            gram_ids[first - start, i] = slots[slot]
+            # A possessive leaves the key as it is, and "dog's" is not another count of "dog".
+            counts[slots[slot]] += first < main_text_stop and token["key"] != 0
+    return gram_ids, keys[:next_id], counts[:next_id]
 
 
 @leaf
-def _note(row: np.ndarray, tokens: np.ndarray, tagged: np.ndarray, first: int, last: int) -> None:
-    """One more occurrence. The token before the first of a batch is its last, a full stop."""
-    before, after = tagged[first - 1], tagged[last + 1]
-    left, right = not _nominal(before), not tags.NOUN <= after <= tags.PROPER
+def _is_noun_or_adjective(tag: int) -> bool:
+    return tags.NOUN <= tag <= tags.ADJECTIVE
+
+
+@leaf
+def _extend_pattern(pattern: int, tag: int) -> int:
+    """Appends a tag to a pattern, unless it repeats the last. A proper noun counts as a noun."""
+    new_tag = tags.NOUN if tag == tags.PROPER else signed(tag)
+    if pattern & tags.TAG_MASK == new_tag:
+        return pattern
+    return ((pattern << tags.TAG_BITS) & _PATTERN_MASK) | new_tag
+
+
+@leaf
+def _is_candidate(key: int, pattern: int, patterns: np.ndarray, exempt_keys: np.ndarray) -> bool:
+    """Tells whether a phrase follows a pattern, or is exempt and ends in a content word or a number."""
+    if not len(patterns) or place_in(patterns, pattern) >= 0:
+        return True
+    last_tag = pattern & tags.TAG_MASK
+    return tags.NOUN <= last_tag <= tags.NUMBER and place_in(exempt_keys, key) >= 0
+
+
+@leaf
+def _start_row(row: np.ndarray, first: int, length: int, pattern: int) -> None:
+    for column in range(COUNT_COLUMNS):
+        row[column] = 0
+    row[FIRST] = first
+    row[SHOWN] = first
+    row[LENGTH] = length
+    row[PATTERN] = pattern
+    row[SECOND] = -1
+    row[FIRST_WHOLE] = -1
+
+
+@leaf
+def _count_occurrence(
+    row: np.ndarray, tokens: np.ndarray, token_tags: np.ndarray, first: int, last: int
+) -> None:
+    """Adds one occurrence in the main text to a phrase's row."""
+    # Before the first token of a batch this wraps round to its last, which is a full stop.
+    tag_before = token_tags[first - 1]
+    tag_after = token_tags[last + 1]
+    whole_left = not _is_noun_or_adjective(tag_before)
+    whole_right = not tags.NOUN <= tag_after <= tags.PROPER
+    is_whole = whole_left and whole_right
+    has_capitals = tokens[first]["flags"] & tokens[last]["flags"] & CAPITAL > 0
+
     row[COUNT] += 1
-    row[LAST], row[SECOND] = first, first if row[COUNT] == 2 else row[SECOND]
-    row[CAPITALISED] += tokens[first]["flags"] & tokens[last]["flags"] & CAPITAL > 0 and before != tags.STOP
-    row[WHOLE_LEFT] += left
-    row[WHOLE_RIGHT] += right
-    row[WHOLE] += left and right
-    row[FIRST_WHOLE] = first if left and right and row[FIRST_WHOLE] < 0 else row[FIRST_WHOLE]
-    row[IN_BRACKETS] += before == tags.OPENING and after == tags.CLOSING
-    row[BEFORE_BRACKETS] += after == tags.OPENING
-    row[AFTER_DETERMINER] += before == tags.DETERMINER
-    row[BEFORE_VERB] += after == tags.VERB
-    shown, length = signed(row[SHOWN]), signed(row[LENGTH])
-    if last - first + 1 == length and _loudness(tokens, first, last) < _loudness(
-        tokens, shown, shown + length - 1
-    ):
+    row[LAST] = first
+    if row[COUNT] == 2:
+        row[SECOND] = first
+    if is_whole and row[FIRST_WHOLE] < 0:
+        row[FIRST_WHOLE] = first
+    row[CAPITALISED] += has_capitals and tag_before != tags.STOP
+    row[WHOLE_LEFT] += whole_left
+    row[WHOLE_RIGHT] += whole_right
+    row[WHOLE] += is_whole
+    row[IN_BRACKETS] += tag_before == tags.OPENING and tag_after == tags.CLOSING
+    row[BEFORE_BRACKETS] += tag_after == tags.OPENING
+    row[AFTER_DETERMINER] += tag_before == tags.DETERMINER
+    row[BEFORE_VERB] += tag_after == tags.VERB
+
+    # A phrase is shown in its spelling with the fewest capitals.
+    shown = signed(row[SHOWN])
+    length = signed(row[LENGTH])
+    if last - first + 1 != length:
+        return
+    if _capitalisation(tokens, first, last) < _capitalisation(tokens, shown, shown + length - 1):
         row[SHOWN] = first
 
 
 @leaf
-def _loudness(tokens: np.ndarray, first: int, last: int) -> int:
-    """A phrase is shown in its spelling with the fewest capitals."""
+def _count_longer(
+    row: np.ndarray,
+    gram_ids: np.ndarray,
+    gram_counts: np.ndarray,
+    token_tags: np.ndarray,
+    first: int,
+    in_page: int,
+    length: int,
+) -> None:
+    """Records how common the phrases are that extend this occurrence by one token.
+
+    `first` is its position in the batch, and `in_page` its position in the page.
+    """
+    if length >= MAX_UNSPACED_PHRASE_TOKENS:
+        return
+    # Multiplying by a false condition gives the id 0, whose count is 0, without a branch.
+    left_gram = gram_ids[max(in_page - 1, 0), length] * (in_page > 0)
+    left_count = gram_counts[left_gram] * _is_noun_or_adjective(token_tags[first - 1])
+    right_gram = gram_ids[in_page, length] * _is_noun_or_adjective(token_tags[first + length])
+    row[LONGER_LEFT] = max(row[LONGER_LEFT], left_count)
+    row[LONGER_RIGHT] = max(row[LONGER_RIGHT], gram_counts[right_gram])
+
+
+@leaf
+def _capitalisation(tokens: np.ndarray, first: int, last: int) -> int:
+    """Returns a number that is higher the more capitals a spelling has."""
     total = 0
-    for at in range(first, last + 1):
-        total += tokens[at]["flags"] & (CAPITAL | ALL_CAPITALS)
+    for i in range(first, last + 1):
+        total += tokens[i]["flags"] & (CAPITAL | ALL_CAPITALS)
     return total

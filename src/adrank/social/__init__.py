@@ -1,1 +1,1 @@
-"""Who spreads what in a social network, and whom to target (Dave, section 4)."""
+"""Social advertising: who spreads what in a network, and whom to target (Dave, section 4)."""
