@@ -1,1 +1,1 @@
-"""A synthetic market with known click rates."""
+"""Simulates a market whose true click rates are known, for demos, tests and benchmarks."""

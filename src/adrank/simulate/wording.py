@@ -1,6 +1,6 @@
-"""The words of the simulated market. Brands are made of syllables, and name nobody."""
+"""These are the words of the simulated market. Brands are made of syllables, and name nobody."""
 
-# Category: products, each with another name that shoppers use and ads do not.
+# These are each category's products. After a slash comes a synonym, which shoppers use and ads do not.
 _PRODUCTS = {
     "running": "trail shoes/offroad sneakers, running jacket/jogging coat, sports watch/fitness tracker, "
     "running socks/jogging hosiery, water bottle/drinking flask",
@@ -38,7 +38,8 @@ _PRODUCTS = {
 CATEGORIES = list(_PRODUCTS)
 PRODUCTS_A_CATEGORY = 5
 _NAMES = [pair.split("/") for products in _PRODUCTS.values() for pair in products.split(", ")]
-PRODUCTS, OTHER_NAMES = [name for name, _ in _NAMES], [other for _, other in _NAMES]
+PRODUCTS = [name for name, _ in _NAMES]
+SYNONYMS = [synonym for _, synonym in _NAMES]
 STYLES = [
     "budget",
     "premium",
@@ -96,9 +97,12 @@ _SYLLABLES = [
 
 
 def brand(number: int) -> str:
-    """A different name for each number."""
-    syllables, rest = list[str](), number + len(_SYLLABLES) ** 2
+    """Returns a brand name of three syllables or more, which is different for each number."""
+    syllables: list[str] = []
+    rest = number + len(_SYLLABLES) ** 2
     while rest:
         rest, digit = divmod(rest, len(_SYLLABLES))
-        syllables.append(_SYLLABLES[(digit + 5 * number * bool(syllables)) % len(_SYLLABLES)])
+        # Without the shift, neighbouring numbers would share all but their first syllable.
+        shift = 5 * number if syllables else 0
+        syllables.append(_SYLLABLES[(digit + shift) % len(_SYLLABLES)])
     return "".join(syllables).capitalize()
