@@ -1,4 +1,7 @@
+"""Tests extracting keywords, and training and comparing extractors."""
+
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +11,7 @@ import pytest
 import adrank
 from adrank.keywords import candidates, tags
 from adrank.keywords.comparison import measures
-from adrank.keywords.memory import NO_KEYS, Labelled, Patterns
+from adrank.keywords.corpus import NO_KEYS, LabelledCorpus, Patterns
 from adrank.keywords.tokens import phrase_keys, tokenise
 from adrank.simulate.wording import FILLER, PRODUCTS, STYLES
 from adrank.text.pages import PageText
@@ -20,57 +23,63 @@ ARTICLE = (
 )
 
 
-def texts(document, **options):
-    return [keyword["text"] for keyword in adrank.extract_keywords(document, **options)[0]["keywords"]]
+def phrases_of(result):
+    return [keyword["text"] for keyword in result["keywords"]]
+
+
+def scores_by_phrase(text, **options):
+    (result,) = adrank.extract_keywords({"text": text}, **options)
+    return {keyword["text"]: keyword["score"] for keyword in result["keywords"]}
 
 
 def test_the_shipped_extractor_finds_the_subject_without_near_duplicates():
-    (found,) = adrank.extract_keywords({"text": ARTICLE})
-    phrases, scores = ([keyword[key] for keyword in found["keywords"]] for key in ("text", "score"))
-    assert phrases[0] == "espresso machine" and "burr grinder" in phrases
+    (result,) = adrank.extract_keywords({"text": ARTICLE})
+    phrases = phrases_of(result)
+    assert phrases[0] == "espresso machine"
+    assert "burr grinder" in phrases
     assert not {"espresso", "machine", "best espresso machine"} & set(phrases)
-    assert scores == sorted(scores, reverse=True) and 0 < scores[-1] < scores[0] < 1
+    scores = [keyword["score"] for keyword in result["keywords"]]
+    assert scores == sorted(scores, reverse=True)
+    assert 0 < scores[-1] < scores[0] < 1
 
 
 def test_a_document_gets_the_same_keywords_in_any_batch():
-    documents = [
-        {"text": text}
-        for text in (ARTICLE, "", "Der Hund und die Katze sind im Garten. " * 3, "?!", FILLER[0])
-    ]
-    together = [one["keywords"] for one in adrank.extract_keywords(documents[::-1] + documents)]
-    alone = [adrank.extract_keywords(document)[0]["keywords"] for document in documents if document["text"]]
-    assert [
-        one for one, document in zip(together, documents[::-1] + documents, strict=True) if document["text"]
-    ] == alone[::-1] + alone
+    texts = [ARTICLE, "", "Der Hund und die Katze sind im Garten. " * 3, "?!", FILLER[0]]
+    batch = [{"text": text} for text in texts[::-1] + texts]
+    for document, in_batch in zip(batch, adrank.extract_keywords(batch), strict=True):
+        if document["text"]:
+            (alone,) = adrank.extract_keywords(document)
+            assert in_batch["keywords"] == alone["keywords"]
 
 
 def test_n_grams_and_their_counts_equal_a_plain_count():
-    rng, words = np.random.default_rng(0), ["red", "shoe", "sale", "of", "the"]
-    sentences = [list(rng.choice(words, rng.integers(1, 9))) for _ in range(40)]
-    tokens = tokenise([PageText(body=", ".join(map(" ".join, sentences)))])
-    found = candidates.find_candidates(tokens, candidates.EVERY_PATTERN, NO_KEYS)
-    grams = [
-        " ".join(own[at : at + n]) for own in sentences for n in range(1, 6) for at in range(len(own) - n + 1)
-    ]
-    phrases = tokens.texts(found.column(candidates.SHOWN), found.column(candidates.LENGTH))
-    assert dict(zip(phrases, found.column(candidates.COUNT), strict=True)) == {
-        one: grams.count(one) for one in grams
-    }
-    assert np.array_equal(found.keys, phrase_keys(phrases))
+    rng = np.random.default_rng(0)
+    words = ["red", "shoe", "sale", "of", "the"]
+    clauses = [list(rng.choice(words, rng.integers(1, 9))) for _ in range(40)]
+    expected_counts = Counter()
+    for clause in clauses:
+        for length in range(1, 6):
+            for start in range(len(clause) - length + 1):
+                expected_counts[" ".join(clause[start : start + length])] += 1
+
+    tokens = tokenise([PageText(body=", ".join(map(" ".join, clauses)))])
+    grams = candidates.find_candidates(tokens, candidates.EVERY_PATTERN, NO_KEYS)
+    phrases = tokens.texts(grams.column(candidates.SHOWN), grams.column(candidates.LENGTH))
+    assert dict(zip(phrases, grams.column(candidates.COUNT), strict=True)) == expected_counts
+    assert np.array_equal(grams.keys, phrase_keys(phrases))
 
 
 def test_patterns_are_learned_from_the_labelled_phrases():
-    labelled = Labelled.from_tokens(
-        tokenise([PageText(body="We sell big red cars and a dog.")]), [["big red car", "Dogs"]]
-    )
-    assert Patterns.learn(labelled).codes.tolist() == [tags.NOUN, tags.ADJECTIVE << 4 | tags.NOUN]
+    tokens = tokenise([PageText(body="We sell big red cars and a dog.")])
+    corpus = LabelledCorpus.from_tokens(tokens, [["big red car", "Dogs"]])
+    adjectives_then_nouns = (tags.ADJECTIVE << tags.TAG_BITS) | tags.NOUN
+    assert Patterns.learn(corpus).codes.tolist() == [tags.NOUN, adjectives_then_nouns]
 
 
 def test_measures_by_hand():
-    found = [["Oil spills", "tanker", "crude oil"]]
-    assert measures(found, [["oil spill", "crude oil", "absent", "alaska"]])[0] == pytest.approx(
-        [1, 2 / 3, 2 / 5, 4 / 7]
-    )
+    predicted = ["Oil spills", "tanker", "crude oil"]
+    expected = ["oil spill", "crude oil", "absent", "alaska"]
+    assert measures([predicted], [expected])[0] == pytest.approx([1, 2 / 3, 2 / 5, 4 / 7])
 
 
 @pytest.mark.parametrize(
@@ -97,34 +106,33 @@ def test_measures_by_hand():
     ],
 )
 def test_other_languages_get_their_own_phrases(text, wanted, unwanted):
-    found = texts({"text": text})
-    assert found[0] == wanted and unwanted not in found
+    (result,) = adrank.extract_keywords({"text": text})
+    phrases = phrases_of(result)
+    assert phrases[0] == wanted
+    assert unwanted not in phrases
 
 
 def test_bid_keywords_and_queries_rank_higher(tmp_path):
     ads = pl.DataFrame({"ad_id": ["a", "b"], "title": ["Jugs", "Tea"], "keywords": ['"milk jugs"', "tea"]})
     log = pl.DataFrame({"ad_id": ["a", "b"] * 10, "click": [0, 1] * 10, "query": "Pressure"})
     adrank.train(log, ads=ads).save(tmp_path / "m")
-    plain, known = (
-        {
-            one["text"]: one["score"]
-            for one in adrank.extract_keywords({"text": ARTICLE}, top=50, model=model)[0]["keywords"]
-        }
-        for model in (None, tmp_path / "m")
-    )
-    assert known["milk jug"] > 1.5 * plain["milk jug"] and known["pressure"] > 1.5 * plain["pressure"]
+    plain = scores_by_phrase(ARTICLE, top=50)
+    boosted = scores_by_phrase(ARTICLE, top=50, model=tmp_path / "m")
+    assert boosted["milk jug"] > 1.5 * plain["milk jug"]
+    assert boosted["pressure"] > 1.5 * plain["pressure"]
 
 
 @pytest.fixture(scope="module")
 def labelled():
-    """The keyword is the product in brackets, however often another is named."""
-    rng, rows = np.random.default_rng(0), []
+    """Returns documents whose keyword is the product in brackets, however often another is named."""
+    rng = np.random.default_rng(0)
+    rows = []
     for _ in range(60):
-        one, other = rng.choice(PRODUCTS, 2, replace=False)
-        text = (
-            f"The {other} is {rng.choice(STYLES)}. {rng.choice(FILLER)} Buy the {other} now, or this ({one})."
-        )
-        rows.append({"Body": text, "Keywords": f"{one}; absent"})
+        keyword, decoy = rng.choice(PRODUCTS, 2, replace=False)
+        style = rng.choice(STYLES)
+        filler = rng.choice(FILLER)
+        text = f"The {decoy} is {style}. {filler} Buy the {decoy} now, or this ({keyword})."
+        rows.append({"Body": text, "Keywords": f"{keyword}; absent"})
     return pl.DataFrame(rows)
 
 
@@ -132,10 +140,8 @@ def test_train_learns_the_users_own_labels(cli, labelled):
     labelled.write_csv("docs.csv", separator=";")
     assert cli("keywords", "train", "docs.csv", "-o", "k", "--json")["keywords_among_candidates"] == 60
     Path("a.txt").write_text("The piano is heavy. Buy the piano now, or this (violin case).")
-    assert (
-        cli("keywords", "extract", "a.txt", "--model", "k", "--top", 1, "--json")["keywords"][0]["text"]
-        == "violin case"
-    )
+    result = cli("keywords", "extract", "a.txt", "--model", "k", "--top", 1, "--json")
+    assert phrases_of(result) == ["violin case"]
     assert "not an adrank model" in cli("rank", "k", "--query", "x", code=2)
 
 
@@ -143,7 +149,8 @@ def test_compare_prints_the_papers_table(cli, labelled):
     labelled.write_ndjson("docs.jsonl")
     result = cli("keywords", "compare", "docs.jsonl", "--json")
     assert list(result["systems"]) == ["POS+ling", "NGram+ling", "POS-ling", "NGram-ling", "default"]
-    assert result["systems"]["POS+ling"]["p_at_1"] > 0.9 > 0.2 > result["systems"]["POS-ling"]["p_at_1"]
+    assert result["systems"]["POS+ling"]["p_at_1"] > 0.9
+    assert result["systems"]["POS-ling"]["p_at_1"] < 0.2
     assert result["candidate_reduction"] > 0.7
 
 
@@ -154,8 +161,8 @@ def test_extract_reads_every_kind_of_file_in_order(cli):
     Path("b.htm").write_text(f"<p>{ARTICLE}", "utf-16")
     Path("c.txt").write_text("")
     Path("d.jsonl").write_text(json.dumps({"id": "007", "html": f"<p>{ARTICLE}"}))
-    found = cli("keywords", "extract", "a.html", "b.htm", "c.txt", "d.jsonl", "--top", 1, "--json")
-    assert [(one["id"], [own["text"] for own in one["keywords"]]) for one in found] == [
+    results = cli("keywords", "extract", "a.html", "b.htm", "c.txt", "d.jsonl", "--top", 1, "--json")
+    assert [(result["id"], phrases_of(result)) for result in results] == [
         ("a.html", ["café crème"]),
         ("b.htm", ["espresso machine"]),
         ("c.txt", []),
