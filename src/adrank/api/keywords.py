@@ -82,14 +82,14 @@ def _extractor_and_demand(models: Any) -> tuple[Extractor, Demand]:
         models = []
     elif not isinstance(models, list | tuple):
         models = [models]
-    given_extractor = None
+    explicit_extractor = None
     ad_model_extractor = None
     demand = NO_DEMAND
     for model in models:
         if isinstance(model, str | os.PathLike):
             model = _load(model)
         if isinstance(model, Extractor):
-            given_extractor = model
+            explicit_extractor = model
             continue
         finder = model.artifact.vocabulary.keywords
         if not finder:
@@ -98,7 +98,7 @@ def _extractor_and_demand(models: Any) -> tuple[Extractor, Demand]:
             )
         ad_model_extractor = finder.extractor
         demand = finder.demand
-    return given_extractor or ad_model_extractor or shipped_extractor(), demand
+    return explicit_extractor or ad_model_extractor or shipped_extractor(), demand
 
 
 def _load(path: str | os.PathLike[str]) -> Extractor | Model:

@@ -50,7 +50,7 @@ def _is_page_file(path: Path) -> bool:
 
 def _page_files(path: Path) -> list[Path]:
     """Returns the files at a path that each hold one page. A table gives none."""
-    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a long text that is taken for a name)
+    if path.is_dir():
         return [file for file in sorted(path.rglob("[!.]*")) if file.is_file() and _is_page_file(file)]
     if _is_page_file(path) or not format_of(path):
         return [path]

@@ -54,7 +54,7 @@ def learn_contagion(cascades: Cascades, included_actions: np.ndarray | None = No
 
 
 class _ContagionFit:
-    """This is the state of the fit. The `update` methods are the M step, and `assign_credit` is the E step."""
+    """This is the state of the fit. The `update` methods are the M step, and `assign_credit` the E step."""
 
     # The M step sets these before they are read.
     rates: np.ndarray  # by edge
@@ -111,7 +111,9 @@ class _ContagionFit:
         prior_rates = base_rate * self.influence[source] * self.susceptibility[target]
         self.rates = prior_rates * (successes + EDGE_PRIOR) / (trials * prior_rates + EDGE_PRIOR)
 
-    def _user_factor(self, user_of_edge: np.ndarray, observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    def _user_factor(
+        self, user_of_edge: np.ndarray, observed: np.ndarray, expected: np.ndarray
+    ) -> np.ndarray:
         """Returns the smoothed ratio of observed to expected successes on each user's edges."""
         observed_by_user = np.bincount(user_of_edge, observed, self.users)
         expected_by_user = np.bincount(user_of_edge, expected, self.users)

@@ -217,8 +217,8 @@ class Network:
         else:
             frame = read_frame(table, COSTS, ReadOptions())
             checks.id_is_unique(frame)
-            given = frame.values.select("user_id", "cost").unique()
-            users = users.join(given, on="user_id", how="left", maintain_order="left")
+            listed_costs = frame.values.select("user_id", "cost").unique()
+            users = users.join(listed_costs, on="user_id", how="left", maintain_order="left")
         costs = users["cost"].fill_null(EXCLUDED).cast(pl.Int64)
 
         if isinstance(exclude, str):

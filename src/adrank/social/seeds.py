@@ -76,7 +76,9 @@ class _Sample:
         random_roots = self.rng.integers(users, size=new_sets % users, dtype=INDEX)
         roots = np.array_split(np.append(even_roots, random_roots), JOBS)
         streams = self.rng.integers(2**64, size=JOBS, dtype=np.uint64)
-        self.parts += thread_map(lambda job: sample_sets(self.backward, roots[job], streams[job]), range(JOBS))
+        self.parts += thread_map(
+            lambda job: sample_sets(self.backward, roots[job], streams[job]), range(JOBS)
+        )
         self.sets += new_sets
 
     @property

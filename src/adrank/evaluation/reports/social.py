@@ -36,7 +36,9 @@ def _factor_tables(result: dict[str, Any]) -> list[TextTable]:
     variation = [[name, number(value, ".2f")] for name, value in result["coefficient_of_variation"].items()]
     title = "Mean log(1 + reach), and events, by active factors"
     return [
-        TextTable(title=f"{title} (Table 4)", headers=["active", "by influence", "by proneness"], rows=by_hops),
+        TextTable(
+            title=f"{title} (Table 4)", headers=["active", "by influence", "by proneness"], rows=by_hops
+        ),
         TextTable(title=f"{title} (Table 5)", headers=["active", "by influence"], rows=by_action),
         TextTable(
             title="Mean coefficient of variation of log(1 + reach)", headers=["within", ""], rows=variation
@@ -105,4 +107,6 @@ def cascades_table(cascades: list[dict[str, Any]]) -> TextTable:
     rows = [
         [cascade["action_id"], f"{cascade['adopters']:,}", f"{cascade['followed']:,}"] for cascade in cascades
     ]
-    return TextTable(title="The largest cascades", headers=["action", "adopters", "after a friend"], rows=rows)
+    return TextTable(
+        title="The largest cascades", headers=["action", "adopters", "after a friend"], rows=rows
+    )
