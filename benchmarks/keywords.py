@@ -1,4 +1,4 @@
-"""Keywords, main text, categories and ads for pages: accuracy, and speed against YAKE.
+"""Measures the accuracy of keywords, main text, categories and ads for pages, and speed against YAKE.
 
 page_labels.tsv is model-labelled: a language model chose each English article's acceptable top-level IAB
 categories, and wrote an ad that suits it.
@@ -10,6 +10,7 @@ import re
 import sys
 import time
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +28,10 @@ from adrank.text.pages import page_text
 from adrank.text.words import stem
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts"))
-from build_extractor import read, recipe
+from build_extractor import fit_like_shipped, read_dataset
 
+FOLDS = 5
+# These ads suit a page's menus and banners, and not its article.
 DISTRACTORS = [
     "Accept all cookies with our privacy consent manager.",
     "Newsletter software. Let readers subscribe by email.",
@@ -37,53 +40,104 @@ DISTRACTORS = [
 ]
 
 
-def scored(extractor, entries):
-    found = extractor.extract([entry.page for entry in entries])
-    return measures(
-        [[keyword.text for keyword in own] for own in found], [entry.keywords for entry in entries]
-    )
+def evaluate(extractor, documents):
+    """Returns a row of MEASURES for each labelled document."""
+    predicted = []
+    for keywords in extractor.extract([document.page for document in documents]):
+        predicted.append([keyword.text for keyword in keywords])
+    return measures(predicted, [document.keywords for document in documents])
 
 
-def show(name, rows):
-    print(
-        name,
-        {measure: round(float(value), 3) for measure, value in zip(MEASURES, rows.mean(axis=0), strict=True)},
-    )
+def evaluate_yake(documents):
+    extractor = yake.KeywordExtractor(top=10)
+    predicted = []
+    for document in documents:
+        predicted.append([text for text, _ in extractor.extract_keywords(document.page.body)])
+    return measures(predicted, [document.keywords for document in documents])
 
 
-def cross_validated(news, abstracts, folds):
-    def part(wanted):
-        return [entry for entry, kept in zip(news, wanted, strict=True) if kept]
+def cross_validate(news, abstracts, fold_of_article):
+    """Tests on each fold of the news an extractor that learned from the other folds and the abstracts."""
+    parts = []
+    for fold in range(FOLDS):
+        training = list(compress(news, fold_of_article != fold))
+        test = list(compress(news, fold_of_article == fold))
+        parts.append(evaluate(fit_like_shipped(training, abstracts), test))
+    return np.vstack(parts)
 
-    return np.vstack(
-        [scored(recipe(part(folds != fold), abstracts), part(folds == fold)) for fold in range(5)]
-    )
 
-
-def accuracy(folder):
+def cluster_by_subject(documents):
     from sklearn.cluster import AgglomerativeClustering
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    news, abstracts, tested = (read(folder, name) for name in ("duc2001", "inspec-train", "inspec-test"))
+    vectorizer = TfidfVectorizer(stop_words="english", sublinear_tf=True)
+    vectors = vectorizer.fit_transform(document.page.body for document in documents)
+    return AgglomerativeClustering(25).fit_predict(vectors.toarray())
+
+
+def print_means(name, rows):
+    means = rows.mean(axis=0).tolist()
+    print(name, {measure: round(mean, 3) for measure, mean in zip(MEASURES, means, strict=True)})
+
+
+def accuracy(folder):
+    """Prints how well extractors find the keywords that people gave to news and abstracts."""
+    news = read_dataset(folder, "duc2001")
+    abstracts = read_dataset(folder, "inspec-train")
+    test_abstracts = read_dataset(folder, "inspec-test")
     print(json.dumps(adrank.compare_keywords(folder / "duc2001.jsonl.gz")))
-    show("inspec", scored(adrank.train_keywords(folder / "inspec-train.jsonl.gz"), tested))
-    show("inspec, shipped", scored(shipped_extractor(), tested))
-    show("duc2001, shipped recipe", cross_validated(news, abstracts, np.arange(len(news)) % 5))
-    words = TfidfVectorizer(stop_words="english", sublinear_tf=True).fit_transform(
-        one.page.body for one in news
-    )
-    subjects = AgglomerativeClustering(25).fit_predict(words.toarray())
-    show("duc2001, shipped recipe, whole subjects held out", cross_validated(news, abstracts, subjects % 5))
-    peer = yake.KeywordExtractor(top=10)
-    found = [[text for text, _ in peer.extract_keywords(entry.page.body)] for entry in news]
-    show("duc2001, YAKE", measures(found, [entry.keywords for entry in news]))
+    print_means("inspec", evaluate(adrank.train_keywords(folder / "inspec-train.jsonl.gz"), test_abstracts))
+    print_means("inspec, shipped", evaluate(shipped_extractor(), test_abstracts))
+    print_means("duc2001, shipped recipe", cross_validate(news, abstracts, np.arange(len(news)) % FOLDS))
+    by_subject = cross_validate(news, abstracts, cluster_by_subject(news) % FOLDS)
+    print_means("duc2001, shipped recipe, whole subjects held out", by_subject)
+    print_means("duc2001, YAKE", evaluate_yake(news))
 
 
-def milliseconds(function, arguments, forget=lambda: None):
-    """The best of three passes, each of which starts with no word or page remembered."""
+def shingles(text):
+    """Counts the text's runs of four words."""
+    words = re.findall(r"\w+", text)
+    starts = range(max(len(words) - 3, 1))
+    return Counter(tuple(words[start : start + 4]) for start in starts)
+
+
+def main_text_f1(html_by_name, main_texts):
+    precisions = []
+    recalls = []
+    for name, main_text in main_texts.items():
+        extracted = shingles(page_text(html=html_by_name[name]).body)
+        expected = shingles(main_text)
+        shared = (extracted & expected).total()
+        precisions.append(shared / max(extracted.total(), 1))
+        recalls.append(shared / max(expected.total(), 1))
+    precision = np.mean(precisions)
+    recall = np.mean(recalls)
+    return 2 * precision * recall / (precision + recall)
+
+
+def count_matches(model, labels, html_by_name):
+    """Counts the pages that get a right category, their suitable ad, or a distractor."""
+    counts = Counter()
+    for name, categories, suitable_ad in labels.iter_rows():
+        html = html_by_name[name]
+        shown = [ad.title for ad in model.rank(page={"html": html}).ads]
+        predicted_categories = model._decider.pages.see(Page(html=html)).encoded.categories.columns
+        acceptable_categories = set(category_columns(categories.split("|")))
+        counts["category right"] += not acceptable_categories.isdisjoint(predicted_categories)
+        counts["suitable ad first"] += suitable_ad is not None and shown[:1] == [suitable_ad]
+        counts["suitable ad shown"] += suitable_ad in shown
+        counts["distractor shown"] += any(title in DISTRACTORS for title in shown)
+    return dict(counts)
+
+
+def milliseconds_per_call(function, arguments, page_cache=None):
+    """Returns the best of three passes, each of which starts with no word or page cached."""
     times = []
     for _ in range(3):
-        tokens._KNOWN_CHUNKS.clear(), stem.cache_clear(), forget()
+        tokens._CHUNK_CACHE.clear()
+        stem.cache_clear()
+        if page_cache is not None:
+            page_cache.clear()
         start = time.perf_counter()
         for argument in arguments:
             function(argument)
@@ -91,49 +145,40 @@ def milliseconds(function, arguments, forget=lambda: None):
     return min(times)
 
 
-def shingles(text):
-    words = re.findall(r"\w+", text)
-    return Counter(tuple(words[at : at + 4]) for at in range(max(len(words) - 3, 1)))
+def print_speed(model, articles, html_pages):
+    extractor = shipped_extractor()
+    peer = yake.KeywordExtractor(top=10)
+    our_ms = milliseconds_per_call(lambda page: extractor.extract([page]), articles)
+    yake_ms = milliseconds_per_call(lambda page: peer.extract_keywords(page.body), articles)
+    print(f"an article: {our_ms:.2f} ms, YAKE {yake_ms:.1f} ms, {yake_ms / our_ms:.1f}x")
+
+    text_ms = milliseconds_per_call(lambda html: extractor.extract([page_text(html=html)]), html_pages)
+    decision_ms = milliseconds_per_call(
+        lambda html: model.rank(page={"html": html}), html_pages, page_cache=model._decider.pages.cache
+    )
+    ratio = decision_ms / text_ms
+    print(f"main text and keywords {text_ms:.1f} ms, a decision {decision_ms:.1f} ms, {ratio:.2f}x")
 
 
 def pages(data):
+    """Prints how well and how fast real web pages are read and matched with ads."""
     folder = data / "pages" / "articles"
-    truth = json.loads((folder / "main-text.json").read_text("utf-8"))
-    html = {name: read_page(folder / f"{name}.html.gz")["html"] for name in truth}
-    pairs = [(shingles(page_text(html=html[name]).body), shingles(truth[name])) for name in truth]
-    precision, recall = np.mean(
-        [[(a & b).total() / max(one.total(), 1) for one in (a, b)] for a, b in pairs], axis=0
-    )
-    print(f"main text F1 {2 * precision * recall / (precision + recall):.3f}")
+    main_texts = json.loads((folder / "main-text.json").read_text("utf-8"))
+    html_by_name = {name: read_page(folder / f"{name}.html.gz")["html"] for name in main_texts}
+    print(f"main text F1 {main_text_f1(html_by_name, main_texts):.3f}")
 
     labels = pl.read_csv(Path(__file__).with_name("page_labels.tsv"), separator="\t", infer_schema=False)
     products = pl.read_parquet(data / "homedepot" / "ads.parquet")["title"].sample(5_000, seed=1).to_list()
     titles = [*labels["ad"].drop_nulls().unique().sort(), *DISTRACTORS, *products]
     ads = pl.DataFrame({"title": titles, "bid": 1.0}).with_row_index("ad_id")
+    taxonomy = data / "iab" / "content-taxonomy-3.1.tsv"
     for sources in ("words meaning", "words meaning keywords categories"):
-        model = adrank.train(
-            ads=ads, retrieval=sources.split(), taxonomy=data / "iab" / "content-taxonomy-3.1.tsv"
-        )
-        counts = Counter()
-        for name, categories, suitable in labels.iter_rows():
-            shown = [ad.title for ad in model.rank(page={"html": html[name]}).ads]
-            given = model._decider.pages.see(Page(html=html[name])).encoded.categories.columns
-            counts["category right"] += bool(set(category_columns(categories.split("|"))) & set(given))
-            counts["suitable ad first"] += shown[:1] == [suitable] != [None]
-            counts["suitable ad shown"] += suitable in shown
-            counts["distractor shown"] += bool(set(shown) & set(DISTRACTORS))
-        print(sources, dict(counts), f"of {len(labels)} pages, {labels['ad'].count()} with an ad")
+        model = adrank.train(ads=ads, retrieval=sources.split(), taxonomy=taxonomy)
+        counts = count_matches(model, labels, html_by_name)
+        print(sources, counts, f"of {len(labels)} pages, {labels['ad'].count()} with an ad")
 
-    extractor, news = shipped_extractor(), [entry.page for entry in read(data / "keywords", "duc2001")]
-    peer = yake.KeywordExtractor(top=10)
-    ours = milliseconds(lambda page: extractor.extract([page]), news)
-    theirs = milliseconds(lambda page: peer.extract_keywords(page.body), news)
-    print(f"an article: {ours:.2f} ms, YAKE {theirs:.1f} ms, {theirs / ours:.1f}x")
-    parts = milliseconds(lambda page: extractor.extract([page_text(html=page)]), html.values())
-    whole = milliseconds(
-        lambda page: model.rank(page={"html": page}), html.values(), model._decider.pages.cache.clear
-    )
-    print(f"main text and keywords {parts:.1f} ms, a decision {whole:.1f} ms, {whole / parts:.2f}x")
+    articles = [document.page for document in read_dataset(data / "keywords", "duc2001")]
+    print_speed(model, articles, html_by_name.values())
 
 
 if __name__ == "__main__":

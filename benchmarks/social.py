@@ -1,4 +1,4 @@
-"""Reach on the Android data, seeds on NetHEPT against pynetim, and generated graphs of the paper's size."""
+"""Measures reach on the Android data, seeds on NetHEPT against pynetim, and graphs of the paper's size."""
 
 import argparse
 import json
@@ -15,106 +15,125 @@ import polars as pl
 import adrank
 from adrank.simulate.traffic import simulate
 from adrank.social.prediction import out_of_fold
-from adrank.social.seeds import choose_seeds
+from adrank.social.seeds import SeedLimits, choose_seeds
+
+SEEDS = 50
+EPSILON = 0.1
+EDGES_PER_USER = 100
+ACTIONS_PER_USER = 10
+
+
+def rounded(values):
+    return {name: round(value, 3) for name, value in values.items()}
 
 
 def android(data):
+    """Prints how well reach and the next adopter are predicted on real cascades."""
+    folder = data / "android"
     for window in (None, "30d"):
-        result = adrank.Network(
-            data / "android" / "graph.csv", data / "android" / "actions.csv", window=window
-        ).compare()
-        for split, own in result["splits"].items():
-            print(
-                window,
-                split,
-                *(
-                    {name: round(value, 3) for name, value in own[key].items()}
-                    for key in ("mse", "improvement")
-                ),
-            )
+        result = adrank.Network(folder / "graph.csv", folder / "actions.csv", window=window).compare()
+        for split, scores in result["splits"].items():
+            print(window, split, rounded(scores["mse"]), rounded(scores["improvement"]))
         print(window, json.dumps(result["next_adopter"]))
 
 
 def nethept(data):
-    """Both sets of seeds are judged by pynetim's own simulation."""
+    """Times our choice of seeds and pynetim's. Both are judged by pynetim's simulation."""
     import pynetim
 
-    edges = pl.read_csv(data / "nethept" / "graph.csv")
-    theirs = pynetim.IMGraph(
+    path = data / "nethept" / "graph.csv"
+    edges = pl.read_csv(path)
+    peer_graph = pynetim.IMGraph(
         edges.select("source", "target").rows(), weights=edges["probability"].to_list(), renumber=False
     )
-    ours = adrank.Network(data / "nethept" / "graph.csv")
-    free = np.zeros(ours.graph.users, np.int64)
+    network = adrank.Network(path)
+    limits = SeedLimits(k=SEEDS, costs=np.zeros(network.graph.users, np.int64))
 
-    def adranks(seed):
-        return ours.user_ids[choose_seeds(ours.graph, 50, free, None, 0.1, np.random.default_rng(seed)).seeds]
+    def seeds_only(seed):
+        selection = choose_seeds(network.graph, limits, EPSILON, np.random.default_rng(seed))
+        return network.user_ids[selection.seeds]
 
-    def pynetims(seed):
-        return pynetim.IMMAlgorithm(theirs, model="IC", epsilon=0.1, random_seed=seed).run(50)
+    def whole_answer(seed):
+        return network.seeds(SEEDS, epsilon=EPSILON, seed=seed)["seeds"]
 
-    ours.seeds(1)
-    for name, choose in (
-        ("adrank", adranks),
-        ("adrank's whole answer", lambda seed: ours.seeds(50, seed=seed)["seeds"]),
-        ("pynetim", pynetims),
-    ):
-        times, spreads = [], []
+    def peer_seeds(seed):
+        return pynetim.IMMAlgorithm(peer_graph, model="IC", epsilon=EPSILON, random_seed=seed).run(SEEDS)
+
+    # This loads the kernels before anything is timed.
+    network.seeds(1)
+    choosers = {"adrank": seeds_only, "adrank's whole answer": whole_answer, "pynetim": peer_seeds}
+    for name, choose in choosers.items():
+        seconds = []
+        spreads = []
         for seed in range(5):
             start = time.perf_counter()
             seeds = choose(seed)
-            times.append(time.perf_counter() - start)
-            model = pynetim.IndependentCascadeModel(theirs, set(map(int, seeds)))
+            seconds.append(time.perf_counter() - start)
+            model = pynetim.IndependentCascadeModel(peer_graph, set(map(int, seeds)))
             spreads.append(model.run_monte_carlo_diffusion(10_000, random_seed=seed))
-        print(f"{name}: {np.median(times):.3f} s, spread {np.mean(spreads):.1f}", np.round(spreads))
+        print(f"{name}: {np.median(seconds):.3f} s, spread {np.mean(spreads):.1f}", np.round(spreads))
 
 
-def generate(folder, users):
-    """100 edges and 10 actions a user. Half the edges are to near neighbours, whose actions are alike."""
-    rng, pieces = np.random.default_rng(0), max(users // 20_000, 1)
+def generate_network(folder, users):
+    """Writes a graph and its actions. Half the edges are to near neighbours, whose actions are alike."""
+    rng = np.random.default_rng(0)
+    files = max(users // 20_000, 1)
+    edges_per_file = EDGES_PER_USER * users // files
     (folder / "graph").mkdir()
-    for piece in range(pieces):
-        source = (users * rng.random(100 * users // pieces) ** 2).astype(int)
-        near = (source + rng.integers(-2_000, 2_000, len(source))) % users
-        target = np.where(rng.random(len(source)) < 0.5, near, rng.integers(users, size=len(source)))
-        pl.DataFrame({"source": source, "target": target}).write_parquet(
-            folder / "graph" / f"{piece}.parquet"
-        )
-    action = (users // 10 * rng.random(10 * users) ** 2).astype(int)
-    user = (action * 7_919 + rng.normal(0, 3_000, len(action)).astype(int)) % users
-    times = 1_700_000_000 + rng.integers(10**7, size=len(user))
-    pl.DataFrame({"user_id": user, "action_id": action, "time": times}).write_parquet(
-        folder / "actions.parquet"
-    )
+    for number in range(files):
+        source = (users * rng.random(edges_per_file) ** 2).astype(int)
+        neighbour = (source + rng.integers(-2_000, 2_000, edges_per_file)) % users
+        is_near = rng.random(edges_per_file) < 0.5
+        target = np.where(is_near, neighbour, rng.integers(users, size=edges_per_file))
+        edges = pl.DataFrame({"source": source, "target": target})
+        edges.write_parquet(folder / "graph" / f"{number}.parquet")
+
+    rows = ACTIONS_PER_USER * users
+    action = (users // 10 * rng.random(rows) ** 2).astype(int)
+    user = (action * 7_919 + rng.normal(0, 3_000, rows).astype(int)) % users
+    times = 1_700_000_000 + rng.integers(10**7, size=rows)
+    actions = pl.DataFrame({"user_id": user, "action_id": action, "time": times})
+    actions.write_parquet(folder / "actions.parquet")
 
 
-def measured(folder):
+def measure_network(folder):
+    """Prints the time and memory that reach and its features take on a generated network."""
     start = time.perf_counter()
     network = adrank.Network(folder / "graph", folder / "actions.parquet")
-    reach, reached = network.reach()["reach"].to_numpy(), time.perf_counter()
-    rows = out_of_fold(
-        network.cascades, np.log1p(reach), np.ones(len(reach), bool), "moment", 2 * len(reach)
-    )[0]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(network, rows.columns.shape, f"{len(network.cascades.passed.edge):,} links")
-    print(f"reach {reached - start:.0f} s, with features {time.perf_counter() - start:.0f} s, {peak:.1f} GB")
+    reach = network.reach()["reach"].to_numpy()
+    reach_seconds = time.perf_counter() - start
+    dataset, _ = out_of_fold(
+        network.cascades,
+        log_reach=np.log1p(reach),
+        included=np.ones(len(reach), bool),
+        feature_set="moment",
+        max_rows=2 * len(reach),
+    )
+    total_seconds = time.perf_counter() - start
+    peak_gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(network, dataset.columns.shape, f"{len(network.cascades.passed.edge):,} links")
+    print(f"reach {reach_seconds:.0f} s, with features {total_seconds:.0f} s, {peak_gigabytes:.1f} GB")
 
 
-def scale(_):
+def scale(_data):
+    """Measures each size in a new process, so that its peak memory leaves out the generator's."""
     for users in (100_000, 1_000_000):
         with tempfile.TemporaryDirectory() as folder:
-            generate(Path(folder), users)
+            generate_network(Path(folder), users)
             subprocess.run([sys.executable, __file__, "--measure", folder], check=True)
 
 
-def ranker(_):
+def ranker(_data):
+    """Prints what a graph adds to the ad ranker, in markets with and without contagion."""
     for contagion in (0, 1.5):
-        market = simulate(60_000, 2_000, 100, contagion)
-        late = market.log["time"] >= market.log["time"][market.log.height * 3 // 4]
+        market = simulate(requests=60_000, n_ads=2_000, seed=100, contagion=contagion)
+        is_test = market.log["time"] >= market.log["time"][market.log.height * 3 // 4]
+        training = market.log.filter(~is_test)
         for graph in (None, market.graph):
             model = adrank.train(
-                market.log.filter(~late), ads=market.ads, users=market.users, pages=market.pages, graph=graph
+                training, ads=market.ads, users=market.users, pages=market.pages, graph=graph
             )
-            result = model.evaluate(market.log.filter(late), gains=True)
+            result = model.evaluate(market.log.filter(is_test), gains=True)
             print(
                 f"contagion {contagion}, graph {graph is not None}: "
                 f"{result['log_loss']:.5f}, {result['micro_auc']:.4f}"
@@ -122,7 +141,7 @@ def ranker(_):
     print(json.dumps(result["gain_by_setting"]))
 
 
-if __name__ == "__main__":
+def main():
     parts = {part.__name__: part for part in (android, nethept, scale, ranker)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder of public data sets")
@@ -130,6 +149,11 @@ if __name__ == "__main__":
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
-        measured(args.measure)
-    for part in [] if args.measure else args.parts:
-        parts[part](args.data)
+        measure_network(args.measure)
+        return
+    for name in args.parts:
+        parts[name](args.data)
+
+
+if __name__ == "__main__":
+    main()

@@ -17,14 +17,26 @@ from adrank.keywords.tags import SHIPPED
 NEWS_WEIGHT = 2.0
 
 
-def read(folder, name):
-    return list(read_documents(Path(folder) / f"{name}.jsonl.gz", ReadOptions()))
+def read_dataset(folder, name):
+    """Returns the labelled documents of one data set."""
+    return list(read_documents(folder / f"{name}.jsonl.gz", ReadOptions()))
 
 
-def recipe(news, abstracts):
-    entries, weights = news + abstracts, np.repeat([NEWS_WEIGHT, 1.0], [len(news), len(abstracts)])
-    return fit_extractor([entry.page for entry in entries], [entry.keywords for entry in entries], weights)
+def fit_like_shipped(news, abstracts):
+    """Fits an extractor to news and abstracts, weighted as they are for the shipped one."""
+    documents = news + abstracts
+    return fit_extractor(
+        pages=[document.page for document in documents],
+        keywords=[document.keywords for document in documents],
+        weights=np.repeat([NEWS_WEIGHT, 1.0], [len(news), len(abstracts)]),
+    )
+
+
+def main(folder):
+    news = read_dataset(folder, "duc2001")
+    abstracts = read_dataset(folder, "inspec-train")
+    fit_like_shipped(news, abstracts).save(SHIPPED / "extractor.adrank")
 
 
 if __name__ == "__main__":
-    recipe(read(sys.argv[1], "duc2001"), read(sys.argv[1], "inspec-train")).save(SHIPPED / "extractor.adrank")
+    main(Path(sys.argv[1]))

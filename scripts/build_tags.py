@@ -9,7 +9,8 @@ from textblob.en import lexicon
 
 from adrank.keywords import tags
 
-COARSE = {
+# Each of our tags stands for these Penn Treebank tags.
+PENN_TAGS = {
     tags.NOUN: "NN NNS FW",
     tags.PROPER: "NNP NNPS",
     tags.ADJECTIVE: "JJ JJR JJS",
@@ -25,16 +26,24 @@ COARSE = {
 AUXILIARIES = "was were been being had having did said"
 
 
+def tags_by_word():
+    """Returns our tag for each word of the lexicon."""
+    coarse_tags = {penn: tag for tag, names in PENN_TAGS.items() for penn in names.split()}
+    table = {}
+    for word, alternatives in lexicon.items():
+        penn = alternatives.partition("|")[0]
+        table[word] = coarse_tags.get(penn, tags.OTHER)
+    return table | dict.fromkeys(AUXILIARIES.split(), tags.VERB)
+
+
 def main():
-    coarse = {penn: tag for tag, names in COARSE.items() for penn in names.split()}
-    table = {word: coarse.get(penn.split("|")[0], tags.OTHER) for word, penn in lexicon.items()}
-    table |= dict.fromkeys(AUXILIARIES.split(), tags.VERB)
+    table = tags_by_word()
     # The lexicon lists common words in no order, so where two hashes collide the shorter word stays.
-    entries = {tags.entry_of(word): table[word] for word in sorted(table, key=len, reverse=True)}
+    longest_first = sorted(table, key=len, reverse=True)
+    tags_by_hash = {tags.word_hash(word): table[word] for word in longest_first}
+    entries = sorted((word_hash << tags.TAG_BITS) | tag for word_hash, tag in tags_by_hash.items())
     tags.SHIPPED.mkdir(exist_ok=True)
-    np.save(
-        tags.SHIPPED / "tags.npy", np.array(sorted(entry << 4 | tag for entry, tag in entries.items()), "<u4")
-    )
+    np.save(tags.SHIPPED / "tags.npy", np.array(entries, "<u4"))
 
 
 if __name__ == "__main__":

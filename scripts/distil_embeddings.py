@@ -21,61 +21,105 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from adrank.text.words import stem
 
 TEACHER = "Xenova/all-MiniLM-L6-v2"  # sentence-transformers/all-MiniLM-L6-v2 as ONNX
+TEACHER_DIMENSIONS = 384
 DIMENSIONS = 96
+BATCH_SIZE = 512
+UNKNOWN_TOKEN = "[UNK]"
 FOLDER = Path(__file__).parents[1] / "src" / "adrank" / "text" / "minilm"
 
 
-def vocabulary(teacher, word_list):
-    known = teacher.get_vocab()
-    tokens = sorted((token for token in known if re.fullmatch("(##)?[a-z0-9]+", token)), key=known.get)
-    further = {}
+def load_teacher_tokenizer():
+    tokenizer = Tokenizer.from_file(hf_hub_download(TEACHER, "tokenizer.json"))
+    tokenizer.padding = None
+    return tokenizer.compile()
+
+
+def vocabulary(tokenizer, word_list):
+    """Returns the teacher's plain tokens in its order, then the shortest word of each stem in the list."""
+    token_ids = tokenizer.get_vocab()
+    tokens = [token for token in token_ids if re.fullmatch("(##)?[a-z0-9]+", token)]
+    shortest_by_stem = {}
     for word in sorted(word_list.read_text("utf-8").split(), key=len):
         if re.fullmatch("[a-z]{3,}", word):
-            further.setdefault(stem(word), word)
-    return tokens + sorted(word for word in further.values() if word not in known)
+            shortest_by_stem.setdefault(stem(word), word)
+    new_words = [word for word in shortest_by_stem.values() if word not in token_ids]
+    return sorted(tokens, key=token_ids.get) + sorted(new_words)
 
 
-def embed(teacher, tokens):
+def teacher_inputs(tokenizer, tokens):
+    """Returns the ids of each token as a sentence by itself."""
+    token_ids = tokenizer.get_vocab()
+    inputs = []
+    for token in tokens:
+        if token in token_ids:
+            # Encoding would take a piece such as ##s for three characters of text.
+            inputs.append([token_ids["[CLS]"], token_ids[token], token_ids["[SEP]"]])
+        else:
+            inputs.append(tokenizer.encode(token).ids)
+    return inputs
+
+
+def embed(inputs):
+    """Returns the teacher's unit vector for each list of ids."""
     session = onnxruntime.InferenceSession(hf_hub_download(TEACHER, "onnx/model.onnx"))
-    first, last, known = teacher.token_to_id("[CLS]"), teacher.token_to_id("[SEP]"), teacher.get_vocab()
-    rows = [[first, known[token], last] if token in known else teacher.encode(token).ids for token in tokens]
-    lengths, vectors = np.array(list(map(len, rows))), np.zeros((len(rows), 384), np.float32)
+    lengths = np.array([len(ids) for ids in inputs])
+    vectors = np.zeros((len(inputs), TEACHER_DIMENSIONS), np.float32)
+    # Inputs of one length need no padding.
     for length in np.unique(lengths):
-        same = np.flatnonzero(lengths == length)
-        for chunk in np.array_split(same, len(same) // 512 + 1):
-            ids = np.array([rows[at] for at in chunk])
-            inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-            vectors[chunk] = session.run(None, inputs)[0].mean(axis=1)
+        rows = np.flatnonzero(lengths == length)
+        for batch in np.array_split(rows, len(rows) // BATCH_SIZE + 1):
+            ids = np.array([inputs[row] for row in batch])
+            feed = {
+                "input_ids": ids,
+                "attention_mask": np.ones_like(ids),
+                "token_type_ids": np.zeros_like(ids),
+            }
+            hidden_states = session.run(None, feed)[0]
+            vectors[batch] = hidden_states.mean(axis=1)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
+def reduce_dimensions(vectors, tokens):
+    """Projects the vectors onto the principal components of those that start a word."""
+    starts_word = np.array([not token.startswith("##") for token in tokens])
+    centred = vectors - vectors[starts_word].mean(axis=0)
+    _, eigenvectors = np.linalg.eigh(centred[starts_word].T @ centred[starts_word])
+    largest_first = eigenvectors[:, ::-1]
+    return centred @ largest_first[:, :DIMENSIONS]
+
+
+def token_weight(token):
+    """Returns less for a short token, and less again for an ending such as ##s, which says little."""
+    weight = min(len(token.removeprefix("##")) / 6, 1)
+    if token.startswith("##"):
+        weight **= 2
+    return weight**0.75
+
+
+def quantise(vectors):
+    """Returns the vectors as bytes, after a row of zeros for the unknown token."""
+    table = np.vstack([np.zeros(DIMENSIONS), vectors])
+    return np.rint(table * 127 / np.abs(vectors).max()).astype(np.int8)
+
+
+def save(tokens, table, folder):
+    token_ids = {token: row for row, token in enumerate([UNKNOWN_TOKEN, *tokens])}
+    tokenizer = Tokenizer(models.WordPiece(token_ids, unk_token=UNKNOWN_TOKEN))
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    config = {"model_type": "model2vec", "hidden_dim": DIMENSIONS, "normalize": True}
+    folder.mkdir(exist_ok=True)
+    tokenizer.save(folder / "tokenizer.json", pretty=False)
+    save_file({"embeddings": table}, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config) + "\n")
+
+
 def main(word_list):
-    teacher = Tokenizer.from_file(hf_hub_download(TEACHER, "tokenizer.json"))
-    teacher.no_padding()
-    tokens = vocabulary(teacher, word_list)
-    vectors = embed(teacher, tokens)
-    whole = np.array([not token.startswith("##") for token in tokens])
-    vectors -= vectors[whole].mean(axis=0)
-    vectors = vectors @ np.linalg.eigh(vectors[whole].T @ vectors[whole])[1][:, : -DIMENSIONS - 1 : -1]
-    # An ending such as ##s says less about a word than its start does.
-    vectors *= (
-        np.array([min(len(token.lstrip("#")) / 6, 1) ** (1 + ("#" in token)) for token in tokens])[:, None]
-        ** 0.75
-    )
-    table = np.rint(np.vstack([np.zeros(DIMENSIONS), vectors]) * 127 / np.abs(vectors).max()).astype(np.int8)
-    student = Tokenizer(
-        models.WordPiece({token: at for at, token in enumerate(["[UNK]", *tokens])}, unk_token="[UNK]")
-    )
-    student.normalizer, student.pre_tokenizer = (
-        normalizers.BertNormalizer(),
-        pre_tokenizers.BertPreTokenizer(),
-    )
-    FOLDER.mkdir(exist_ok=True)
-    student.save(str(FOLDER / "tokenizer.json"), pretty=False)
-    save_file({"embeddings": table}, FOLDER / "model.safetensors")
-    (FOLDER / "config.json").write_text(
-        json.dumps({"model_type": "model2vec", "hidden_dim": DIMENSIONS, "normalize": True}) + "\n"
-    )
+    tokenizer = load_teacher_tokenizer()
+    tokens = vocabulary(tokenizer, word_list)
+    vectors = reduce_dimensions(embed(teacher_inputs(tokenizer, tokens)), tokens)
+    vectors *= np.array([token_weight(token) for token in tokens])[:, None]
+    save(tokens, quantise(vectors), FOLDER)
 
 
 if __name__ == "__main__":
