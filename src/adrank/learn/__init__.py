@@ -1,1 +1,1 @@
-"""The solver, its losses, and trees."""
+"""The learning algorithms: a Newton solver for linear models, its losses, and boosted trees."""

@@ -1,4 +1,4 @@
-"""Grows trees on what a linear model has left unexplained."""
+"""Grows trees, with LightGBM, on what a linear model has left unexplained."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,11 @@ from adrank.core.progress import warn
 from adrank.core.threads import worker_count
 from adrank.learn.forest import Trees
 
-MAX_ROUNDS, PATIENCE, SMALL_JOB = 400, 20, 3_000_000
+MAX_ROUNDS = 400
+# Growth stops after this many trees without a gain on the validation rows.
+PATIENCE = 20
+# A job with no more values (columns x rows) than this runs on one thread.
+SMALL_JOB = 3_000_000
 _SETTINGS = {
     "objective": "cross_entropy",
     "learning_rate": 0.08,
@@ -27,6 +31,8 @@ _SETTINGS = {
 
 
 class TreeRows(NamedTuple):
+    """Labelled rows for trees to learn from."""
+
     columns: np.ndarray  # float32 (columns, rows)
     label: np.ndarray
     weight: np.ndarray
@@ -40,14 +46,19 @@ class TreeRows(NamedTuple):
 def grow(
     rows: TreeRows, rising: list[bool], categories: list[int], stop: TreeRows | int, **changes: Any
 ) -> Trees | None:
-    """`stop` is a number of trees, or rows on which to choose it. None if no tree helps."""
+    """Grows boosted trees on `rows`, or returns None if no tree helps.
+
+    `rising` marks the columns in which the prediction may never fall, and `categories` lists the
+    categorical ones. `stop` is a number of trees, or rows on which to choose it. `changes` override
+    LightGBM's settings.
+    """
     try:
         import lightgbm
     except OSError as error:
         warn("No trees are grown: LightGBM needs OpenMP, the package libgomp1 or libomp (%s).", error)
         return None
 
-    def dataset(part: TreeRows, **options: Any) -> Any:
+    def dataset(part: TreeRows, **options: Any) -> lightgbm.Dataset:
         return lightgbm.Dataset(
             part.columns.T,
             part.label,
@@ -63,11 +74,14 @@ def grow(
     settings |= changes
     training = dataset(rows)
     if isinstance(stop, int):
-        booster = lightgbm.train(settings, training, stop)
+        booster = lightgbm.train(settings, training, num_boost_round=stop)
     else:
-        stopping = lightgbm.early_stopping(PATIENCE, verbose=False)
         booster = lightgbm.train(
-            settings, training, MAX_ROUNDS, [dataset(stop, reference=training)], callbacks=[stopping]
+            settings,
+            training,
+            num_boost_round=MAX_ROUNDS,
+            valid_sets=[dataset(stop, reference=training)],
+            callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
         )
     trees = Trees.from_lightgbm(booster.dump_model())
     return trees if len(trees.forest.splits) else None

@@ -1,6 +1,7 @@
 """The solver's view of training data: shards of whole requests, with features in blocks.
 
 A row's features are its dense columns, its sparse values, those of its request and those of its item.
+An item is something that many rows share, such as an ad, so its features are stored once.
 Weights are laid out as [dense | sparse], and sparse columns index the whole weight vector.
 """
 
@@ -14,6 +15,8 @@ SHARD_ROWS = 32_768
 
 
 class Shard(NamedTuple):
+    """A run of whole requests with their features and labels. One thread handles it at a time."""
+
     offsets: np.ndarray  # uint32 (requests + 1), into rows
     dense: np.ndarray  # float32 (columns, rows)
     by_row: Sparse
@@ -25,17 +28,19 @@ class Shard(NamedTuple):
     def take(self, requests: np.ndarray) -> Shard:
         offsets, rows = take_runs(self.offsets, requests)
         return Shard(
-            offsets,
-            self.dense.take(rows, axis=1),
-            self.by_row.take(rows),
-            self.by_request.take(requests),
-            self.item[rows],
-            self.label[rows],
-            self.weight[rows],
+            offsets=offsets,
+            dense=self.dense.take(rows, axis=1),
+            by_row=self.by_row.take(rows),
+            by_request=self.by_request.take(requests),
+            item=self.item[rows],
+            label=self.label[rows],
+            weight=self.weight[rows],
         )
 
 
 class Design(NamedTuple):
+    """The design matrix of one fit, with its labels."""
+
     shards: list[Shard]
-    items: Sparse
-    width: int
+    items: Sparse  # the features of each item
+    width: int  # the number of weights

@@ -1,4 +1,7 @@
-"""Truncated Newton with preconditioned conjugate gradients. It knows no loss."""
+"""Minimises a convex function by truncated Newton steps, with preconditioned conjugate gradients.
+
+It knows no loss: a `Problem` gives it values, gradients, Hessian products and a preconditioner.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -11,15 +14,27 @@ from adrank.core.threads import one_blas_thread
 MAX_STEPS = 200
 MAX_PRODUCTS = 250
 MAX_HALVINGS = 30
+# The preconditioner is built again once the value has fallen to this share of what it was built at.
+REBUILD_SHARE = 0.8
+# Armijo's rule: a step must gain this share of what the gradient promises.
+SUFFICIENT_DECREASE = 0.01
+# A gain below this share of the value is lost in rounding.
+ROUNDING = 1e-14
+
+type Precondition = Callable[[np.ndarray], np.ndarray]
 
 
 class Problem(Protocol):
+    """A function to minimise. Its Hessian is taken at the weights last given to `value_and_gradient`."""
+
     def value_and_gradient(self, weights: np.ndarray) -> tuple[float, np.ndarray]: ...
     def hessian_product(self, vector: np.ndarray) -> np.ndarray: ...
-    def preconditioner(self) -> Callable[[np.ndarray], np.ndarray]: ...
+    def preconditioner(self) -> Precondition: ...
 
 
 class Solution(NamedTuple):
+    """Says where the solver stopped, and after how many passes over the data."""
+
     weights: np.ndarray
     value: float
     passes: int
@@ -27,7 +42,7 @@ class Solution(NamedTuple):
 
 
 def minimise(problem: Problem, start: np.ndarray, tolerance: float) -> Solution:
-    """Stops once a step can gain no more than `tolerance` times the value."""
+    """Descends from `start` until a step can gain no more than `tolerance` times the value."""
     with one_blas_thread():
         solution = _descend(problem, start, tolerance)
     if not solution.converged:
@@ -36,58 +51,68 @@ def minimise(problem: Problem, start: np.ndarray, tolerance: float) -> Solution:
 
 
 def newton_step(problem: Problem, weights: np.ndarray) -> np.ndarray:
-    """To the minimum of the quadratic model at `weights`."""
-    gradient = problem.value_and_gradient(weights)[1]
-    return _newton_step(problem, gradient, problem.preconditioner())[0]
+    """Returns the step from `weights` to the minimum of the quadratic model there."""
+    _, gradient = problem.value_and_gradient(weights)
+    step, _, _ = _conjugate_gradients(problem, gradient, problem.preconditioner())
+    return step
 
 
 def _descend(problem: Problem, weights: np.ndarray, tolerance: float) -> Solution:
     value, gradient = problem.value_and_gradient(weights)
-    passes, value_at_build = 1, np.inf
+    passes = 1
+    value_at_build = np.inf
     for _ in range(MAX_STEPS):
-        if value < 0.8 * value_at_build:
-            precondition, value_at_build = problem.preconditioner(), value
-        step, promised, products = _newton_step(problem, gradient, precondition)
+        if value < REBUILD_SHARE * value_at_build:
+            precondition = problem.preconditioner()
+            value_at_build = value
+        step, predicted_gain, products = _conjugate_gradients(problem, gradient, precondition)
         passes += products
-        if promised <= 1e-14 * value:
-            return Solution(weights, value, passes, True)
+        if predicted_gain <= ROUNDING * value:
+            return Solution(weights, value, passes, converged=True)
         for _ in range(MAX_HALVINGS):
             next_value, next_gradient = problem.value_and_gradient(weights + step)
             passes += 1
-            if next_value <= value + 0.01 * (gradient @ step):
+            if next_value <= value + SUFFICIENT_DECREASE * (gradient @ step):
                 break
             step /= 2
         else:
-            return Solution(weights, value, passes, promised <= tolerance * value)
-        weights, value, gradient = weights + step, next_value, next_gradient
-        if promised <= tolerance * value:
-            return Solution(weights, value, passes, True)
-    return Solution(weights, value, passes, False)
+            # No length of this step lowers the value.
+            return Solution(weights, value, passes, converged=predicted_gain <= tolerance * value)
+        weights = weights + step
+        value = next_value
+        gradient = next_gradient
+        if predicted_gain <= tolerance * value:
+            return Solution(weights, value, passes, converged=True)
+    return Solution(weights, value, passes, converged=False)
 
 
-def _newton_step(
-    problem: Problem,
-    gradient: np.ndarray,
-    precondition: Callable[[np.ndarray], np.ndarray],
+def _conjugate_gradients(
+    problem: Problem, gradient: np.ndarray, precondition: Precondition
 ) -> tuple[np.ndarray, float, int]:
-    """Roughly solves H·step = -gradient. Also returns the gain that the quadratic model promises."""
-    step, residual = np.zeros_like(gradient), -gradient
+    """Roughly solves H·step = -gradient.
+
+    Returns the step, the gain that the quadratic model predicts for it, and the Hessian products spent.
+    """
+    step = np.zeros_like(gradient)
+    residual = -gradient
     direction = precondition(residual)
-    size, promised = float(residual @ direction), 0.0
+    squared_norm = float(residual @ direction)
+    predicted_gain = 0.0
     for products in range(1, MAX_PRODUCTS + 1):
-        if size <= 0:
+        if squared_norm <= 0:
             break
-        bent = problem.hessian_product(direction)
-        length = size / float(direction @ bent)
+        product = problem.hessian_product(direction)
+        length = squared_norm / float(direction @ product)
         step += length * direction
-        residual -= length * bent
-        gain = 0.5 * length * size
-        promised += gain
+        residual -= length * product
+        gain = 0.5 * length * squared_norm
+        predicted_gain += gain
         # Nash's rule: go on while a product still earns a fair share of the average so far.
-        if products * gain <= 0.5 * promised:
+        if products * gain <= 0.5 * predicted_gain:
             break
-        solved = precondition(residual)
-        previous, size = size, float(residual @ solved)
-        direction *= size / previous
-        direction += solved
-    return step, promised, products
+        preconditioned = precondition(residual)
+        previous_norm = squared_norm
+        squared_norm = float(residual @ preconditioned)
+        direction *= squared_norm / previous_norm
+        direction += preconditioned
+    return step, predicted_gain, products

@@ -12,59 +12,76 @@ from adrank.core.mapped import release_mapped
 from adrank.core.ragged import run_sums
 from adrank.core.threads import thread_map
 from adrank.learn.design import Design, Shard
-from adrank.learn.losses import Curvature, Loss, bend
+from adrank.learn.losses import Curvature, Loss, hessian_product
 from adrank.learn.passes import scatter_squares
 
+# The number of items in U.
 HEAVY_ITEMS = 400
+# The dense columns' Hessian is estimated from about this many rows.
 SAMPLE_ROWS = 20_000
 
 
 class Preconditioner:
+    """Multiplies a vector by the inverse of the stand-in, when it is called."""
+
     def __init__(
         self, design: Design, loss: Loss, states: list[Curvature], C: float, penalty: np.ndarray
     ) -> None:
-        shards, items, width = design
-        self.dense_width = len(shards[0].dense)
-        sampled = min(1.0, SAMPLE_ROWS / sum(len(shard.item) for shard in shards))
-        grams = thread_map(lambda pair: _dense_gram(loss, *pair, sampled), zip(shards, states, strict=True))
-        gram = C * np.sum(grams, axis=0)
+        self.dense_width = len(design.shards[0].dense)
+        dense_hessian = C * _dense_hessian(design, loss, states)
         # The small ridge keeps collinear columns invertible.
-        self.dense_inverse = np.linalg.inv(
-            gram + np.diag(penalty[: self.dense_width] + 1e-6 * gram.diagonal())
-        )
+        ridge = penalty[: self.dense_width] + 1e-6 * dense_hessian.diagonal()
+        self.dense_inverse = np.linalg.inv(dense_hessian + np.diag(ridge))
 
-        diagonal, by_item = np.zeros(width), np.zeros(items.rows)
-        for shard, state in zip(shards, states, strict=True):
-            scatter_squares(shard.by_row, state.diagonal, diagonal)
-            by_item += np.bincount(shard.item, state.diagonal, items.rows)
-            if loss.points:
-                scatter_squares(shard.by_request, run_sums(shard.offsets, state.points), diagonal)
-            release_mapped()
+        diagonal, by_item = _sparse_curvature(design, loss, states)
         heavy = np.argsort(-by_item, kind="stable")[:HEAVY_ITEMS]
-        offsets, columns, values = items.take(heavy)
-        self.heavy = sparse.csr_array((values, columns, offsets), (len(heavy), width), dtype=float)
-        self.heavy = sparse.diags_array(np.sqrt(C * by_item[heavy])) @ self.heavy
+        offsets, columns, values = design.items.take(heavy)
+        heavy_features = sparse.csr_array((values, columns, offsets), (len(heavy), design.width), dtype=float)
+        self.low_rank = sparse.diags_array(np.sqrt(C * by_item[heavy])) @ heavy_features  # U
+
+        # Only the other items go into the diagonal.
         by_item[heavy] = 0
-        scatter_squares(items, by_item, diagonal)
-        self.inverse = 1 / (penalty + C * diagonal)
-        scaled = self.heavy.copy()
-        scaled.data *= self.inverse[scaled.indices]
-        self.spread = scaled.T
-        self.core = np.linalg.inv(np.eye(len(heavy)) + (self.heavy @ self.spread).toarray())
+        scatter_squares(design.items, by_item, diagonal)
+        self.diagonal_inverse = 1 / (penalty + C * diagonal)  # D^-1
+
+        scaled = self.low_rank.copy()
+        scaled.data *= self.diagonal_inverse[scaled.indices]
+        self.scaled_transpose = scaled.T  # D^-1 U'
+        capacitance = np.eye(len(heavy)) + (self.low_rank @ self.scaled_transpose).toarray()
+        self.capacitance_inverse = np.linalg.inv(capacitance)  # (I + U D^-1 U')^-1
 
     def __call__(self, residual: np.ndarray) -> np.ndarray:
-        solved = self.inverse * residual
-        solved -= self.spread @ (self.core @ (self.heavy @ solved))
+        solved = self.diagonal_inverse * residual
+        solved -= self.scaled_transpose @ (self.capacitance_inverse @ (self.low_rank @ solved))
         solved[: self.dense_width] = self.dense_inverse @ residual[: self.dense_width]
         return solved
 
 
-def _dense_gram(loss: Loss, shard: Shard, state: Curvature, sampled: float) -> np.ndarray:
-    """The Hessian of the dense columns, estimated from the shard's first requests."""
-    requests = int(np.ceil(sampled * (len(shard.offsets) - 1)))
-    rows = int(shard.offsets[requests])
-    columns = shard.dense[:, :rows].astype(float)
-    bent = np.empty_like(columns)
-    for column, out in zip(columns, bent, strict=True):
-        bend(loss, shard, state, 0, requests, column, out)
-    return columns @ bent.T * (len(shard.item) / max(rows, 1))
+def _sparse_curvature(design: Design, loss: Loss, states: list[Curvature]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the Hessian's diagonal for the rows' and requests' features, and each item's curvature."""
+    diagonal = np.zeros(design.width)
+    by_item = np.zeros(design.items.rows)
+    for shard, state in zip(design.shards, states, strict=True):
+        scatter_squares(shard.by_row, state.diagonal, diagonal)
+        by_item += np.bincount(shard.item, state.diagonal, design.items.rows)
+        if loss.points:
+            scatter_squares(shard.by_request, run_sums(shard.offsets, state.points), diagonal)
+        release_mapped()
+    return diagonal, by_item
+
+
+def _dense_hessian(design: Design, loss: Loss, states: list[Curvature]) -> np.ndarray:
+    """Estimates the loss's Hessian in the dense columns from each shard's first requests."""
+    sampled_share = min(1.0, SAMPLE_ROWS / sum(len(shard.item) for shard in design.shards))
+
+    def estimate(shard_and_state: tuple[Shard, Curvature]) -> np.ndarray:
+        shard, state = shard_and_state
+        requests = int(np.ceil(sampled_share * (len(shard.offsets) - 1)))
+        rows = int(shard.offsets[requests])
+        columns = shard.dense[:, :rows].astype(float)
+        products = np.empty_like(columns)
+        for column, product in zip(columns, products, strict=True):
+            hessian_product(loss, shard, state, 0, requests, column, product)
+        return columns @ products.T * (len(shard.item) / max(rows, 1))
+
+    return np.sum(thread_map(estimate, zip(design.shards, states, strict=True)), axis=0)
