@@ -1,1 +1,1 @@
-"""Measures of predictions."""
+"""Measures how good predicted click rates are, and how sure those measures are."""

@@ -1,4 +1,4 @@
-"""Paired bootstrap intervals."""
+"""Paired bootstrap intervals, for telling a difference between two models from chance."""
 
 import numpy as np
 
@@ -8,15 +8,21 @@ BLOCKS = 2000
 
 
 def resampled_sums(values: np.ndarray) -> np.ndarray:
-    """From (series, units) to (series, RESAMPLES). Every series sees the same resamples; NaN counts as 0."""
-    rng, units = np.random.default_rng(0), values.shape[1]
+    """Sums each series over resamples of its units, from (series, units) to (series, RESAMPLES).
+
+    Every series sees the same resamples, and NaN counts as 0.
+    """
+    rng = np.random.default_rng(0)
+    units = values.shape[1]
     blocks = max(min(units, BLOCKS), 1)
-    block = rng.permutation(units) % blocks
-    sums = np.array([np.bincount(block, np.nan_to_num(series), blocks) for series in values])
-    return sums @ rng.multinomial(blocks, np.full(blocks, 1 / blocks), RESAMPLES).T
+    block_of_unit = rng.permutation(units) % blocks
+    block_sums = np.array([np.bincount(block_of_unit, np.nan_to_num(series), blocks) for series in values])
+    times_drawn = rng.multinomial(blocks, np.full(blocks, 1 / blocks), RESAMPLES)
+    return block_sums @ times_drawn.T
 
 
-def ratio_interval(above: np.ndarray, below: np.ndarray) -> list[float] | None:
-    """The central 95% of resampled ratios."""
-    ratios = above[below != 0] / below[below != 0]
+def ratio_interval(numerators: np.ndarray, denominators: np.ndarray) -> list[float] | None:
+    """Returns the central 95% of resampled ratios, or None if every denominator is 0."""
+    defined = denominators != 0
+    ratios = numerators[defined] / denominators[defined]
     return np.quantile(ratios, [0.025, 0.975]).tolist() if len(ratios) else None
