@@ -1,4 +1,4 @@
-"""What more data is worth."""
+"""Measures what more training data is worth: the first paper's Figure 2."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,42 +9,54 @@ from adrank.core.batch import Batch
 from adrank.features.encoding import EncodedTables
 from adrank.metrics.clicks import measure, sigmoid
 from adrank.training.calibration import Calibration
+from adrank.training.examples import Examples
 from adrank.training.fitting import TrainingSplits
-from adrank.training.linear import fit_linear, fitted_on
+from adrank.training.linear import fit_linear, select_requests
 from adrank.training.methods import METHODS, POINTWISE
 
-SHARES = (1 / 64, 1 / 16, 1 / 4, 1)
-MAX_ROWS = 200_000
+# A curve's points train on every 64th request, on every 16th, and so on.
+STRIDES = (64, 16, 4, 1)
+MAX_TEST_ROWS = 200_000
 
 
 def learning_curves(
     splits: TrainingSplits, test: Batch, encoded_tables: EncodedTables, settings: dict[str, Any]
 ) -> list[dict[str, Any]]:
-    """Figure 2: logistic regression on clicked requests, and with non-clicked ones, as training grows."""
-    examples, test, points = splits.for_refit, test.thinned(MAX_ROWS), []
-    columns, clicked = examples.features.columns(test, encoded_tables, spare=1), test.clicked()
-    for name in (name for name in ("lr", "baseline") if name in settings):
+    """Measures logistic regression as training grows, on clicked requests alone and with others too.
+
+    `settings` holds, by method, what validation chose.
+    """
+    examples = splits.for_refit
+    test = test.thinned(MAX_TEST_ROWS)
+    columns = examples.features.columns(test, encoded_tables, spare=1)
+    clicked = test.clicked()
+    clicked_test = test.take(np.flatnonzero(clicked))
+    points = []
+    for name in ("lr", "baseline"):
+        if name not in settings:
+            continue
         start = None
-        for share in SHARES:
-            pieces = [
-                piece.where(np.arange(piece.batch.requests) % round(1 / share) == 0)
-                for piece in examples.pieces
-            ]
-            part = fitted_on(replace(examples, pieces=pieces), METHODS[name])
-            linear = fit_linear(part, POINTWISE, settings[name]["C"], start)
-            scorer, start = Calibration().scorer(examples, linear), linear.weights
-            ctr = sigmoid(scorer.logits(test, scorer.scores(test, columns), columns.dense))
-            on_all, on_clicked = (
-                measure(test, ctr),
-                measure(test.take(np.flatnonzero(clicked)), ctr[test.spread(clicked)]),
-            )
+        for stride in STRIDES:
+            training = select_requests(_every_nth_request(examples, stride), METHODS[name])
+            linear = fit_linear(training, POINTWISE, settings[name]["C"], start)
+            start = linear.weights
+            scorer = Calibration().scorer(examples, linear)
+            scores = scorer.scores(test, columns)
+            ctr = sigmoid(scorer.logits(test, scores, columns.dense))
+            on_all = measure(test, ctr)
+            on_clicked = measure(clicked_test, ctr[test.spread(clicked)])
             points.append(
                 {
                     "method": name,
-                    "clicked_requests": int(part.batch().clicked().sum()),
+                    "clicked_requests": int(training.batch().clicked().sum()),
                     "micro_auc": on_all["micro_auc"],
                     "auc_on_clicked_requests": on_clicked["auc"],
                     "auc_on_all_requests": on_all["auc"],
                 }
             )
     return points
+
+
+def _every_nth_request(examples: Examples, stride: int) -> Examples:
+    pieces = [piece.where(np.arange(piece.batch.requests) % stride == 0) for piece in examples.pieces]
+    return replace(examples, pieces=pieces)

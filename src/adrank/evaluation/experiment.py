@@ -1,6 +1,6 @@
-"""Compares the two models of the latest split of traffic. Whole users are resampled."""
+"""Compares the two models, or arms, of the latest split of traffic. Whole users are resampled."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,16 +11,41 @@ from adrank.io.state import State
 from adrank.metrics.bootstrap import ratio_interval, resampled_sums
 
 MEASURES = ("clicks", "revenue")
+_SUMMED = ("requests", *MEASURES)
+
+
+class _Arm(NamedTuple):
+    model: str
+    users: int
+    totals: dict[str, float]  # of the requests and of each measure
+    resampled: dict[str, np.ndarray]  # the same totals in each resample
+
+    def per_request(self, measure: str) -> float:
+        return self.totals[measure] / self.totals["requests"]
 
 
 def compare_arms(states: list[State]) -> dict[str, Any]:
-    """Per request. A click is a person's, billed or not; revenue is what was charged."""
+    """Returns each model's clicks and revenue per request, and the challenger's relative change in them.
+
+    A click is a person's, billed or not. Revenue is what was charged.
+    """
+    units = _totals_by_unit(states)
+    is_challenger = units["challenger"].to_numpy()
+    arms = [_sum_arm(units, in_arm) for in_arm in (~is_challenger, is_challenger) if in_arm.any()]
+    return {
+        "models": [_describe_arm(arm) for arm in arms],
+        "change": _relative_change(*arms) if len(arms) == 2 else {},
+    }
+
+
+def _totals_by_unit(states: list[State]) -> pl.DataFrame:
+    """Sums the latest experiment by unit, which is a user, or a request that has no user."""
     rows = read_history(states).rows.filter(pl.col("experiment") != "")
     if rows.is_empty():
         raise InputError("No traffic has been split yet. Start with `adrank swap MODEL --share 0.5`.")
     latest = rows.sort("time")["experiment"][-1]
     unit = pl.when(pl.col("user_id") != "").then("user_id").otherwise("request_id").alias("unit")
-    units = (
+    return (
         rows.filter(experiment=latest)
         .group_by("model", "challenger", unit)
         .agg(
@@ -30,34 +55,38 @@ def compare_arms(states: list[State]) -> dict[str, Any]:
         )
         .sort("challenger", "unit")
     )
-    # One resample serves both models, with each unit counting for its own only.
-    sides = [units["challenger"].to_numpy() == wanted for wanted in (False, True)]
-    values = units.select("requests", *MEASURES).to_numpy().T.astype(float)
-    resampled = resampled_sums(np.vstack([values * side for side in sides])).reshape(2, len(values), -1)
-    arms = []
-    for side, sums in zip(sides, resampled, strict=True):
-        if side.any():
-            requests, *totals = values[:, side].sum(axis=1).tolist()
-            arm = {
-                "model": units["model"][int(side.argmax())],
-                "users": int(side.sum()),
-                "requests": int(requests),
-            }
-            for name, total, own in zip(MEASURES, totals, sums[1:], strict=True):
-                arm |= {
-                    name: total,
-                    f"{name}_per_request": total / requests,
-                    f"{name}_interval": ratio_interval(own, sums[0]),
-                }
-            arms.append(arm)
+
+
+def _sum_arm(units: pl.DataFrame, in_arm: np.ndarray) -> _Arm:
+    values = units.select(_SUMMED).to_numpy().T.astype(float)
+    totals = values[:, in_arm].sum(axis=1).tolist()
+    # The other arm's units stay in as zeros, so that both arms see the same resamples.
+    resampled = resampled_sums(values * in_arm)
+    return _Arm(
+        model=units["model"][int(in_arm.argmax())],
+        users=int(in_arm.sum()),
+        totals=dict(zip(_SUMMED, totals, strict=True)),
+        resampled=dict(zip(_SUMMED, resampled, strict=True)),
+    )
+
+
+def _describe_arm(arm: _Arm) -> dict[str, Any]:
+    result: dict[str, Any] = {"model": arm.model, "users": arm.users, "requests": int(arm.totals["requests"])}
+    for measure in MEASURES:
+        result[measure] = arm.totals[measure]
+        result[f"{measure}_per_request"] = arm.per_request(measure)
+        result[f"{measure}_interval"] = ratio_interval(arm.resampled[measure], arm.resampled["requests"])
+    return result
+
+
+def _relative_change(current: _Arm, challenger: _Arm) -> dict[str, Any]:
     change: dict[str, Any] = {}
-    for place, name in enumerate(MEASURES, 1) if len(arms) == 2 else ():
-        old, new = (arm[f"{name}_per_request"] for arm in arms)
+    for measure in MEASURES:
+        current_rate = current.per_request(measure)
         interval = ratio_interval(
-            resampled[1, place] * resampled[0, 0], resampled[0, place] * resampled[1, 0]
+            challenger.resampled[measure] * current.resampled["requests"],
+            current.resampled[measure] * challenger.resampled["requests"],
         )
-        change |= {
-            name: new / old - 1 if old else None,
-            f"{name}_interval": interval and [end - 1 for end in interval],
-        }
-    return {"models": arms, "change": change}
+        change[measure] = challenger.per_request(measure) / current_rate - 1 if current_rate else None
+        change[f"{measure}_interval"] = interval and [end - 1 for end in interval]
+    return change

@@ -1,4 +1,7 @@
-"""An ad among the others shown. These are outcomes of the auction, so only the reported ctr may use them."""
+"""Compares an ad with the others shown in its request.
+
+These columns are outcomes of the auction, so only the reported ctr may use them.
+"""
 
 import math
 
@@ -6,46 +9,67 @@ import numpy as np
 
 from adrank.core.kernels import kernel
 
-OF_SCORES, OF_A_NUMBER = 5, 2
+# The columns that come from scores. The first three are measured against the row's own odds or score.
+OTHERS_ODDS = 0
+OTHERS_MEAN_SCORE = 1
+OTHERS_BEST_SCORE = 2
+CLICKS_ABOVE = 3
+CLICKS_BELOW = 4
+SCORE_COLUMNS = 5
+# Each compared number, such as a price, adds whether it is the lowest and where it lies in the list's range.
+COLUMNS_PER_NUMBER = 2
 
 
 @kernel
 def list_columns(
     offsets: np.ndarray, logits: np.ndarray, scores: np.ndarray, numbers: np.ndarray
 ) -> np.ndarray:
-    """Rows come in order of position. `numbers` is (columns, rows).
+    """Returns the columns named above, which are 0 for an ad that was shown alone.
 
-    The columns: the others' summed odds against the row's, the others' mean and best score against its own,
-    the clicks expected above it and below it, and for each number whether it is the lowest and its place
-    between the lowest and the highest.
+    Rows come in order of position. `numbers` and the result have the shape (columns, rows).
     """
-    out = np.zeros((OF_SCORES + OF_A_NUMBER * len(numbers), len(logits)), np.float32)
+    out = np.zeros((SCORE_COLUMNS + COLUMNS_PER_NUMBER * len(numbers), len(logits)), np.float32)
     odds = np.exp(np.minimum(np.maximum(logits, -30.0), 30.0))
     for request in range(len(offsets) - 1):
         rows = range(offsets[request], offsets[request + 1])
         if len(rows) < 2:
             continue
-        all_odds = all_scores = below = above = 0.0
-        best = second = -np.inf
+
+        total_odds = 0.0
+        total_score = 0.0
+        clicks_below = 0.0
+        best = -np.inf
+        second_best = -np.inf
         for row in rows:
-            all_odds, all_scores = all_odds + odds[row], all_scores + scores[row]
-            below += odds[row] / (1 + odds[row])
-            best, second = max(best, scores[row]), max(second, min(best, scores[row]))
+            total_odds += odds[row]
+            total_score += scores[row]
+            clicks_below += odds[row] / (1 + odds[row])
+            second_best = max(second_best, min(best, scores[row]))
+            best = max(best, scores[row])
+
+        clicks_above = 0.0
         for row in rows:
             ctr = odds[row] / (1 + odds[row])
-            below -= ctr
-            out[0, row] = math.log(max(all_odds / odds[row] - 1, 1e-6))
-            out[1, row] = (all_scores - scores[row]) / (len(rows) - 1) - scores[row]
-            out[2, row] = (second if scores[row] == best else best) - scores[row]
-            out[3, row], out[4, row] = math.log1p(above), math.log1p(max(below, 0.0))
-            above += ctr
+            clicks_below -= ctr
+            out[OTHERS_ODDS, row] = math.log(max(total_odds / odds[row] - 1, 1e-6))
+            out[OTHERS_MEAN_SCORE, row] = (total_score - scores[row]) / (len(rows) - 1) - scores[row]
+            out[OTHERS_BEST_SCORE, row] = (second_best if scores[row] == best else best) - scores[row]
+            out[CLICKS_ABOVE, row] = math.log1p(clicks_above)
+            out[CLICKS_BELOW, row] = math.log1p(max(clicks_below, 0.0))
+            clicks_above += ctr
+
         for number in range(len(numbers)):
-            lowest, highest, column = np.inf, -np.inf, OF_SCORES + OF_A_NUMBER * number
+            lowest = np.inf
+            highest = -np.inf
             for row in rows:
-                if not math.isnan(numbers[number, row]):
-                    lowest, highest = min(lowest, numbers[number, row]), max(highest, numbers[number, row])
+                value = numbers[number, row]
+                if not math.isnan(value):
+                    lowest = min(lowest, value)
+                    highest = max(highest, value)
+            column = SCORE_COLUMNS + COLUMNS_PER_NUMBER * number
             for row in rows:
-                if highest > lowest and not math.isnan(numbers[number, row]):
-                    out[column, row] = (numbers[number, row] == lowest) - 1 / len(rows)
-                    out[column + 1, row] = (numbers[number, row] - lowest) / (highest - lowest) - 0.5
+                value = numbers[number, row]
+                if highest > lowest and not math.isnan(value):
+                    out[column, row] = (value == lowest) - 1 / len(rows)
+                    out[column + 1, row] = (value - lowest) / (highest - lowest) - 0.5
     return out

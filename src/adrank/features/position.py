@@ -1,44 +1,61 @@
-"""Where an ad was shown. It is learned beside the features and held apart when ranking."""
+"""The effect of where an ad was shown. It is learned beside the features, and left out when ranking."""
 
 import numpy as np
 from msgspec import Struct
 
 from adrank.core.batch import Batch
 
+# The positions at which the curve may change its slope.
 KNOTS = (1, 2, 3, 4, 6, 9, 14, 24, 50)
+
+INTERCEPT_COLUMN = 0
+DEPTH_COLUMN = 1
+FIRST_CURVE_COLUMN = 2
 
 
 class PositionTerms(Struct):
-    """Columns: 1, the depth, and a curve that is piecewise linear in log position and 0 at position 1."""
+    """Makes the first columns of a linear model: the intercept, the depth, and a curve over positions.
 
-    deepest: int
+    The depth is the number of ads shown. The curve is piecewise linear in log position, and 0 at position 1.
+    """
+
+    deepest: int  # the greatest position in the log
     depths: tuple[int, int]  # the least and the greatest
-    usual_depth: float
+    usual_depth: float  # the geometric mean
 
     @staticmethod
-    def fit(batch: Batch) -> PositionTerms:
+    def from_batch(batch: Batch) -> PositionTerms:
+        deepest = int(batch.position.max(initial=1))
         depths = batch.depth[batch.depth > 0]
-        span = (int(depths.min()), int(depths.max())) if len(depths) else (0, 0)
-        usual_depth = float(np.exp(np.log(depths).mean())) if len(depths) else 1.0
-        return PositionTerms(int(batch.position.max(initial=1)), span, usual_depth)
+        if not len(depths):
+            return PositionTerms(deepest=deepest, depths=(0, 0), usual_depth=1.0)
+        return PositionTerms(
+            deepest=deepest,
+            depths=(int(depths.min()), int(depths.max())),
+            usual_depth=float(np.exp(np.log(depths).mean())),
+        )
 
     @property
     def width(self) -> int:
-        return 2 + sum(knot < self.deepest for knot in KNOTS)
+        return FIRST_CURVE_COLUMN + sum(knot < self.deepest for knot in KNOTS)
 
     def columns(self, position: np.ndarray, depth: np.ndarray) -> np.ndarray:
-        """For each row's position and depth, 0 being unknown."""
+        """Returns the columns for each row's position and depth, where 0 means unknown."""
         out = np.empty((self.width, len(position)), np.float32)
-        out[0], out[1] = 1, self.relative_depth(depth)
-        logs = np.log(np.maximum(position, 1), dtype=np.float32)
-        for column, knot in zip(out[2:], KNOTS, strict=False):
-            np.maximum(logs - np.float32(np.log(knot)), 0, out=column)
+        out[INTERCEPT_COLUMN] = 1
+        out[DEPTH_COLUMN] = self.relative_depth(depth)
+        log_position = np.log(np.maximum(position, 1), dtype=np.float32)
+        for column, knot in zip(out[FIRST_CURVE_COLUMN:], KNOTS, strict=False):
+            np.maximum(log_position - np.float32(np.log(knot)), 0, out=column)
         return out
 
     def relative_depth(self, depth: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(np.clip(depth, *self.depths), 1) / self.usual_depth) * (depth > 0)
+        """Returns the log of each depth over the usual one, or 0 where the depth is unknown."""
+        clipped = np.maximum(np.clip(depth, *self.depths), 1)
+        return np.log(clipped / self.usual_depth) * (depth > 0)
 
     def curve(self, weights: np.ndarray) -> np.ndarray:
-        """The log-odds at positions 1 to the deepest, against position 1."""
+        """Returns the log-odds at positions 1 to the deepest, against position 1."""
         positions = np.arange(1, self.deepest + 1)
-        return weights[2:] @ self.columns(positions, 0 * positions)[2:]
+        columns = self.columns(positions, depth=np.zeros_like(positions))
+        return weights[FIRST_CURVE_COLUMN:] @ columns[FIRST_CURVE_COLUMN:]

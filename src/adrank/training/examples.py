@@ -1,8 +1,9 @@
-"""A log's features as shards for the solver, over only the columns and the ads that occur."""
+"""Turns a log into shards of features for the solver, over only the columns and the ads that occur."""
 
 import mmap
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -18,161 +19,232 @@ from adrank.features.encoding import EncodedTables
 from adrank.features.features import Features
 from adrank.features.position import PositionTerms
 from adrank.learn.design import SHARD_ROWS, Design, Shard
-from adrank.training.folds import CountHistory
+from adrank.training.folds import CountHistory, Period
 
 
-class ExampleShard(NamedTuple):
+class Piece(NamedTuple):
+    """Holds a run of one fold's requests, with their features both for the solver and for the trees."""
+
     fold: int
     batch: Batch
     dense: np.ndarray  # the features' dense columns and a spare one
-    shard: Shard  # its dense columns are the placement's and then the linear ones
-    remote: Any = None  # with a cluster, the same shard on a worker
+    shard: Shard  # its dense columns are the position terms and then the linear ones
+    remote: Any = None  # with a cluster, a future of the same shard on a worker
 
-    def changed(self, change: Callable[..., Shard], *arguments: Any) -> ExampleShard:
+    def changed(self, change: Callable[..., Shard], *arguments: Any) -> Piece:
+        """Applies `change(shard, *arguments)` to the shard, and to its copy on a worker."""
         cluster = current.get()
-        remote = cluster and self.remote and cluster.task(change, self.remote, *arguments)
+        remote = None
+        if cluster and self.remote:
+            remote = cluster.task(change, self.remote, *arguments)
         return self._replace(shard=change(self.shard, *arguments), remote=remote)
 
-    def on_disk(self, disk: MappedArrays, placement: PositionTerms) -> ExampleShard:
-        shard, dense = self.shard, disk.copy(np.vstack([self.shard.dense[: placement.width], self.dense]))
-        by_row, by_request = (Sparse(*map(disk.copy, part)) for part in (shard.by_row, shard.by_request))
-        shard = shard._replace(dense=dense[: len(shard.dense)], by_row=by_row, by_request=by_request)
-        return self._replace(dense=dense[placement.width :], shard=shard)
+    def on_disk(self, disk: MappedArrays, position_terms: PositionTerms) -> Piece:
+        """Returns this piece with its features in mapped files."""
+        width = position_terms.width
+        dense = disk.copy(np.vstack([self.shard.dense[:width], self.dense]))
+        shard = self.shard._replace(
+            dense=dense[: len(self.shard.dense)],
+            by_row=Sparse(*map(disk.copy, self.shard.by_row)),
+            by_request=Sparse(*map(disk.copy, self.shard.by_request)),
+        )
+        return self._replace(dense=dense[width:], shard=shard)
 
-    def where(self, wanted: np.ndarray) -> ExampleShard:
-        """The requests for which `wanted` holds."""
+    def where(self, wanted: np.ndarray) -> Piece:
+        """Returns the requests for which `wanted` holds."""
         if wanted.all():
             return self
         requests = np.flatnonzero(wanted)
-        rows = take_runs(self.batch.offsets, requests)[1]
-        return self.changed(Shard.take, requests)._replace(
-            batch=self.batch.take(requests), dense=self.dense.take(rows, axis=1)
-        )
+        _, rows = take_runs(self.batch.offsets, requests)
+        piece = self.changed(Shard.take, requests)
+        return piece._replace(batch=self.batch.take(requests), dense=self.dense.take(rows, axis=1))
 
 
 @dataclass
 class Examples:
-    pieces: list[ExampleShard]
-    items: Sparse
-    used: np.ndarray  # for each sparse column of the design, the features' sparse column
+    """Holds labelled rows with their features, ready to be fitted on.
+
+    A linear model's weights over them are laid out as [position terms | dense features | sparse features].
+    """
+
+    pieces: list[Piece]
+    items: Sparse  # the ads' sparse features
+    used_columns: np.ndarray  # for each sparse column of the design, the features' sparse column
     features: Features  # with the counts that come after these examples
-    placement: PositionTerms
+    position_terms: PositionTerms
     piece_count: int  # before any were left out
 
     @property
     def dense_width(self) -> int:
-        return self.placement.width + self.features.linear_count
+        return self.position_terms.width + self.features.linear_count
+
+    @property
+    def dense_features(self) -> slice:
+        """Returns where the dense features lie among a linear model's weights."""
+        return slice(self.position_terms.width, self.dense_width)
+
+    @property
+    def site_count(self) -> int:
+        return len(self.features.exposure.site_counts)
 
     def design(self, shards: list[Shard] | None = None) -> Design:
-        shards = [piece.shard for piece in self.pieces] if shards is None else shards
-        return Design(shards, self.items, self.dense_width + len(self.used))
+        """Returns the solver's view of these examples, or of changed copies of their shards."""
+        if shards is None:
+            shards = [piece.shard for piece in self.pieces]
+        return Design(shards=shards, items=self.items, width=self.dense_width + len(self.used_columns))
 
     def batch(self) -> Batch:
         return Batch.joined([piece.batch for piece in self.pieces])
 
-    def of_folds(self, folds: Container[int]) -> Examples:
+    def in_folds(self, folds: Container[int]) -> Examples:
         return replace(self, pieces=[piece for piece in self.pieces if piece.fold in folds])
 
     def where(self, wanted: Callable[[Batch], np.ndarray]) -> Examples:
+        """Returns the requests that `wanted` marks."""
         pieces = thread_map(releasing(lambda piece: piece.where(wanted(piece.batch))), self.pieces)
         return replace(self, pieces=[piece for piece in pieces if piece.batch.rows])
 
 
-def make_examples(history: CountHistory, placement: PositionTerms, folds: int, counted: int) -> Examples:
-    pieces: list[ExampleShard] = []
-    cluster, encoded_tables, disk = current.get(), history.encoded_tables, MappedArrays()
-    held = cluster and cluster.held(encoded_tables)
-    for period in ahead(history.periods(folds, counted)):
-        # Two shards at least, for two threads.
-        cuts = period.batch.shard_cuts(min(SHARD_ROWS, max(period.batch.rows // 2 + 1, SHARD_ROWS // 8)))
-        parts = [period._replace(batch=period.batch.slice(*span)) for span in pairwise(cuts)]
-        start = len(pieces)
-        if cluster:
-            counts = cluster.held(period.features)
-            made = [
-                cluster.task(_piece, held, placement, counts, part.fold, part.batch, part.hidden)
-                for part in parts
-            ]
-            pieces += [fetched(one)._replace(remote=cluster.task(attrgetter("shard"), one)) for one in made]
-        else:
-            pieces += thread_map(
-                lambda part: _piece(
-                    encoded_tables, placement, part.features, part.fold, part.batch, part.hidden
-                ),
-                parts,
-            )
-        if history.stream.logs.spool.is_long:
-            pieces[start:] = [piece.on_disk(disk, placement) for piece in pieces[start:]]
-    features, ads = history.features, history.encoded_tables.ad
-    shown = np.zeros(2 * len(ads.keys), bool)
+def make_examples(
+    history: CountHistory, position_terms: PositionTerms, folds: int, counted_folds: int
+) -> Examples:
+    """Builds the features of `history.periods(folds, counted_folds)`."""
+    pieces = _make_pieces(history, position_terms, folds, counted_folds)
+    features = history.features
+
+    # Each ad is two items: as itself, and further on as a hidden ad.
+    item_occurs = np.zeros(2 * len(history.encoded_tables.ad.keys), bool)
     for piece in pieces:
-        shown[piece.shard.item] = True
-    item_of = (np.cumsum(shown) - 1).astype(INDEX)
-    blocks = features.columns(pieces[0].batch.slice(0, 1), history.encoded_tables).blocks
-    known, hidden = (
-        Sparse.side_by_side(
-            [(block.matrix.take(rows), span.start) for block, span in blocks if block.per == "ad"], len(rows)
-        )
-        for rows in map(np.flatnonzero, shown.reshape(2, -1))
-    )
-    items = known.stacked(hidden.renumbered(np.where(features.is_ad_id(), -1, np.arange(features.width))))
+        item_occurs[piece.shard.item] = True
+    new_item = (np.cumsum(item_occurs) - 1).astype(INDEX)
+    known_ads, hidden_ads = _ad_features(history, pieces[0].batch, item_occurs)
+    without_ids = np.where(features.is_ad_id(), -1, np.arange(features.width))
+    items = known_ads.stacked(hidden_ads.renumbered(without_ids))
 
-    occurs = np.zeros(features.width, bool)
-    for matrix in (
-        known,
-        hidden,
-        *(part for piece in pieces for part in (piece.shard.by_row, piece.shard.by_request)),
-    ):
-        occurs[matrix.columns] = True
+    column_occurs = np.zeros(features.width, bool)
+    column_occurs[known_ads.columns] = True
+    column_occurs[hidden_ads.columns] = True
+    for piece in pieces:
+        column_occurs[piece.shard.by_row.columns] = True
+        column_occurs[piece.shard.by_request.columns] = True
         release_mapped()
-    column_of = (np.cumsum(occurs) - 1 + placement.width + features.linear_count).astype(np.int32)
+    dense_width = position_terms.width + features.linear_count
+    new_column = (np.cumsum(column_occurs) - 1 + dense_width).astype(np.int32)
 
-    for at, piece in enumerate(pieces):
-        pieces[at] = piece.changed(_compacted, column_of, item_of)
+    # Each piece is replaced at once, so that the log is never in memory twice.
+    for index, piece in enumerate(pieces):
+        pieces[index] = piece.changed(_renumbered, new_column, new_item)
         release_mapped()
     return Examples(
-        pieces,
-        items._replace(columns=column_of[items.columns].astype(INDEX)),
-        np.flatnonzero(occurs),
-        features,
-        placement,
-        len(pieces),
+        pieces=pieces,
+        items=items._replace(columns=new_column[items.columns].astype(INDEX)),
+        used_columns=np.flatnonzero(column_occurs),
+        features=features,
+        position_terms=position_terms,
+        piece_count=len(pieces),
     )
 
 
-def _compacted(shard: Shard, column_of: np.ndarray, item_of: np.ndarray) -> Shard:
-    """In place where the shard is on disk. A task that is run again must find its input as it was."""
-    parts = []
-    for part in (shard.by_row, shard.by_request):
-        columns = part.columns if isinstance(part.columns.base, mmap.mmap) else np.empty_like(part.columns)
-        columns[:] = column_of[part.columns]
-        parts.append(part._replace(columns=columns))
-    return shard._replace(by_row=parts[0], by_request=parts[1], item=item_of[shard.item])
+def _make_pieces(
+    history: CountHistory, position_terms: PositionTerms, folds: int, counted_folds: int
+) -> list[Piece]:
+    """Builds each period's pieces, on threads or on the cluster."""
+    cluster = current.get()
+    remote_tables = cluster and cluster.held(history.encoded_tables)
+    disk = MappedArrays()
+
+    def make_locally(period: Period, batch: Batch) -> Piece:
+        tables = history.encoded_tables
+        return _make_piece(tables, position_terms, period.features, period.fold, period.hidden, batch)
+
+    pieces: list[Piece] = []
+    for period in ahead(history.periods(folds, counted_folds)):
+        batches = _cut_for_threads(period.batch)
+        start = len(pieces)
+        if cluster:
+            shared = (
+                remote_tables,
+                position_terms,
+                cluster.held(period.features),
+                period.fold,
+                period.hidden,
+            )
+            futures = [cluster.task(_make_piece, *shared, batch) for batch in batches]
+            for future in futures:
+                pieces.append(fetched(future)._replace(remote=cluster.task(attrgetter("shard"), future)))
+        else:
+            pieces += thread_map(partial(make_locally, period), batches)
+        if history.stream.logs.spool.is_long:
+            pieces[start:] = [piece.on_disk(disk, position_terms) for piece in pieces[start:]]
+    return pieces
 
 
-def _piece(
+def _cut_for_threads(batch: Batch) -> list[Batch]:
+    """Cuts a batch into shards: two at least, for two threads, unless it is small."""
+    rows = max(batch.rows // 2 + 1, SHARD_ROWS // 8)
+    cuts = batch.shard_cuts(min(rows, SHARD_ROWS))
+    return [batch.slice(first, last) for first, last in pairwise(cuts)]
+
+
+def _make_piece(
     encoded_tables: EncodedTables,
-    placement: PositionTerms,
+    position_terms: PositionTerms,
     features: Features,
     fold: int,
-    batch: Batch,
     hidden: np.ndarray,
-) -> ExampleShard:
+    batch: Batch,
+) -> Piece:
     columns = features.columns(batch, encoded_tables, spare=1)
     # One array, of which the solver's and the trees' columns are overlapping views.
-    dense = np.vstack([placement.columns(batch.position, batch.spread(batch.depth)), columns.dense])
+    dense = np.vstack([position_terms.columns(batch.position, batch.spread(batch.depth)), columns.dense])
 
-    def joined(per: str, rows: int) -> Sparse:
-        parts = [
-            (block.matrix if block.rows is None else block.matrix.take(block.rows), span.start)
-            for block, span in columns.blocks
-            if block.per == per
-        ]
-        return Sparse.side_by_side(parts, rows)
+    def joined_blocks(per: str, rows: int) -> Sparse:
+        matrices = []
+        for block, span in columns.blocks:
+            if block.per == per:
+                matrix = block.matrix if block.rows is None else block.matrix.take(block.rows)
+                matrices.append((matrix, span.start))
+        return Sparse.side_by_side(matrices, rows)
 
-    linear = dense[: placement.width + features.linear_count]
-    by_row, by_request = joined("row", batch.rows), joined("request", batch.requests)
-    # A hidden ad is an item of its own, which lacks the ad's id.
-    item = batch.ad + INDEX(len(hidden)) * hidden[batch.ad]
-    shard = Shard(batch.offsets, linear, by_row, by_request, item, batch.label, batch.weight)
-    return ExampleShard(fold, batch, dense[placement.width :], shard)
+    shard = Shard(
+        offsets=batch.offsets,
+        dense=dense[: position_terms.width + features.linear_count],
+        by_row=joined_blocks("row", batch.rows),
+        by_request=joined_blocks("request", batch.requests),
+        # A hidden ad is an item of its own, which lacks the ad's id.
+        item=batch.ad + INDEX(len(hidden)) * hidden[batch.ad],
+        label=batch.label,
+        weight=batch.weight,
+    )
+    return Piece(fold=fold, batch=batch, dense=dense[position_terms.width :], shard=shard)
+
+
+def _ad_features(history: CountHistory, batch: Batch, item_occurs: np.ndarray) -> tuple[Sparse, Sparse]:
+    """Returns the sparse features of the ads that occur as themselves, and of those that occur hidden."""
+    # A block that is per ad covers every ad, so any one request will do.
+    blocks = history.features.columns(batch.slice(0, 1), history.encoded_tables).blocks
+
+    def features_where(wanted: np.ndarray) -> Sparse:
+        ads = np.flatnonzero(wanted)
+        matrices = [(block.matrix.take(ads), span.start) for block, span in blocks if block.per == "ad"]
+        return Sparse.side_by_side(matrices, len(ads))
+
+    known, hidden = item_occurs.reshape(2, -1)
+    return features_where(known), features_where(hidden)
+
+
+def _renumbered(shard: Shard, new_column: np.ndarray, new_item: np.ndarray) -> Shard:
+    """Gives a shard's sparse columns and items their new numbers."""
+
+    def with_new_columns(matrix: Sparse) -> Sparse:
+        # Only columns on disk change in place: a task that is run again must find its input as it was.
+        on_disk = isinstance(matrix.columns.base, mmap.mmap)
+        columns = matrix.columns if on_disk else np.empty_like(matrix.columns)
+        columns[:] = new_column[matrix.columns]
+        return matrix._replace(columns=columns)
+
+    return shard._replace(
+        by_row=with_new_columns(shard.by_row),
+        by_request=with_new_columns(shard.by_request),
+        item=new_item[shard.item],
+    )

@@ -1,4 +1,4 @@
-"""One method from examples to a scorer: choose on validation data, then fit again on everything."""
+"""Takes one method from examples to a scorer: it chooses on validation data, then fits on everything."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,27 +16,23 @@ from adrank.features.relevance import relevance_weights
 from adrank.learn.boosting import TreeRows
 from adrank.learn.forest import Trees
 from adrank.metrics.clicks import sigmoid
-from adrank.models.scorer import Scorer, weighted_sum
-from adrank.training.calibration import (
-    Calibration,
-    fit_last_stage,
-    fit_list_stage,
-    position_against_score,
-)
+from adrank.models.scorer import Scorer
+from adrank.training.calibration import Calibration
 from adrank.training.examples import Examples, make_examples
 from adrank.training.folds import CountHistory
-from adrank.training.linear import Linear, choose_linear, fit_linear, fitted_on
+from adrank.training.last_stage import fit_last_stage, fit_list_stage, relative_position_slope
+from adrank.training.linear import LinearModel, choose_linear, fit_linear, select_requests
 from adrank.training.methods import POINTWISE, Method
 from adrank.training.preparation import TrainingData
 from adrank.training.sigmoid import matching_level, search_slope
-from adrank.training.stacking import beat_chance, grow_trees, held_out_rows, tree_rows
+from adrank.training.stacking import Stack, beats_chance, grow_trees, held_out_rows, tree_rows
 
 VALIDATION_FOLDS = 2
 
 
 @dataclass
 class TrainingSplits:
-    """The first `folds` eighths of a log. The last two of them validate."""
+    """Holds the examples of a log's first `folds` folds. The last two of those validate."""
 
     for_choosing: Examples  # no training row's features see a validation label
     for_refit: Examples
@@ -47,144 +43,160 @@ class TrainingSplits:
 
     @staticmethod
     def from_data(prepared: TrainingData, extended: bool, folds: int) -> TrainingSplits:
+        """Builds all features if `extended`, and otherwise the paper's."""
         say("Building features")
-        stream, encoded_tables = prepared.stream, prepared.encoded_tables
+        stream = prepared.stream
         assert stream
-        batch, timed = stream.sample, stream.timed
+        tables = prepared.encoded_tables
         features = choose_features(
-            prepared.vocabulary, batch, encoded_tables, extended, timed, prepared.friends, stream.rows
+            prepared.vocabulary, stream.sample, tables, extended, stream.timed, prepared.friends, stream.rows
         )
-        history = CountHistory(features, stream, encoded_tables, hiding=extended)
-        placement = PositionTerms.fit(batch)
-        final = make_examples(history, placement, folds, folds)
-        first = final if timed else make_examples(history, placement, folds, folds - VALIDATION_FOLDS)
+        history = CountHistory(features, stream, tables, hiding=extended)
+        position_terms = PositionTerms.from_batch(stream.sample)
+        for_refit = make_examples(history, position_terms, folds, counted_folds=folds)
+        if stream.timed:
+            for_choosing = for_refit
+        else:
+            for_choosing = make_examples(history, position_terms, folds, folds - VALIDATION_FOLDS)
         return TrainingSplits(
-            first, final, folds, timed, prepared.has_lists, relevance_weights(prepared.retrieval)
+            for_choosing=for_choosing,
+            for_refit=for_refit,
+            folds=folds,
+            timed=stream.timed,
+            has_lists=prepared.has_lists,
+            relevance=relevance_weights(prepared.retrieval),
         )
+
+    @property
+    def training_folds(self) -> int:
+        return self.folds - VALIDATION_FOLDS
 
     @cached_property
     def training(self) -> Examples:
-        return self.for_choosing.of_folds(range(self.folds - VALIDATION_FOLDS))
+        return self.for_choosing.in_folds(range(self.training_folds))
 
     @cached_property
     def validation(self) -> Examples:
-        return self.for_choosing.of_folds(range(self.folds - VALIDATION_FOLDS, self.folds))
+        return self.for_choosing.in_folds(range(self.training_folds, self.folds))
 
     def where(self, wanted: Callable[[Batch], np.ndarray]) -> TrainingSplits:
-        final = self.for_refit.where(wanted)
-        return replace(
-            self, for_choosing=final if self.timed else self.for_choosing.where(wanted), for_refit=final
-        )
+        """Returns the splits of the requests that `wanted` marks."""
+        for_refit = self.for_refit.where(wanted)
+        for_choosing = for_refit if self.timed else self.for_choosing.where(wanted)
+        return replace(self, for_choosing=for_choosing, for_refit=for_refit)
 
 
 class Fitted(NamedTuple):
+    """Holds a method's scorer, and what validation chose for it."""
+
     scorer: Scorer
     settings: dict[str, Any]
     validation_ctr: np.ndarray  # from before the refit
 
 
 def fit_method(splits: TrainingSplits, method: Method, C: float | None = None) -> Fitted:
-    training, validation, everything = splits.training, splits.validation, splits.for_refit
+    """Chooses the linear model, the trees and the calibration, then refits with the validation rows too."""
     if not splits.has_lists and method.requests == "all":
         method = method._replace(losses=(POINTWISE,))
-    chosen = choose_linear(fitted_on(training, method), validation, method, C)
-    calibration, ctr, trees = Calibration(), np.empty(0), None
-    if validation.pieces:
+    chosen = choose_linear(select_requests(splits.training, method), splits.validation, method, C)
+
+    trees = None
+    tree_parts: list[TreeRows] = []
+    calibration = Calibration()
+    validation_ctr = np.empty(0)
+    if splits.validation.pieces:
         if method.trees:
-            parts = held_out_rows(training, chosen, splits.folds - VALIDATION_FOLDS, splits.timed)
-            parts.append(tree_rows(validation, chosen))
-            trees = grow_trees(training, parts[:-1], parts[-1])
-            trees = trees if trees and beat_chance(trees, parts[-1]) else None
-        calibration, ctr = _calibrate(splits, method, chosen, trees)
-    final = fit_linear(fitted_on(everything, method), chosen.loss, chosen.C, chosen.weights)
-    trees = _regrow(splits, chosen, parts, trees) if trees and calibration.tree_share else None
-    if method.level != "own":
-        calibration.level += _level_after_refit(splits, method, _Stack(final, trees, calibration), ctr)
-    scorer = calibration.scorer(everything, final)
+            trees, tree_parts = _choose_trees(splits, chosen)
+        calibration, validation_ctr = _calibrate(splits, method, Stack(chosen, trees))
+
+    linear = fit_linear(select_requests(splits.for_refit, method), chosen.loss, chosen.C, chosen.weights)
+    trees = _regrow_trees(splits, chosen, tree_parts, trees) if trees and calibration.tree_share else None
+
+    # The refit has taken in what the calibration corrected for, so the level is set again.
+    if method.calibration == "sigmoid":
+        logits = calibration.linear_logits(splits.for_refit, linear) + calibration.level
+        calibration.level += matching_level(logits, splits.for_refit.batch())
+    elif method.calibration == "last stage":
+        calibration.level += _last_stage_shift(splits, Stack(linear, trees), calibration, validation_ctr)
+
+    scorer = calibration.scorer(splits.for_refit, linear)
     scorer.trees = trees
     settings = {
         "C": chosen.C,
         "loss": chosen.loss.name,
         "slope": calibration.linear_share,
-        "trees": len(scorer.trees.forest.leaves) if scorer.trees else 0,
-        "tree_share": calibration.tree_share if scorer.trees else 0.0,
+        "trees": len(trees.forest.leaves) if trees else 0,
+        "tree_share": calibration.tree_share if trees else 0.0,
         "list_terms": scorer.lists is not None,
     }
-    return Fitted(scorer, settings, ctr)
+    return Fitted(scorer=scorer, settings=settings, validation_ctr=validation_ctr)
 
 
-def _regrow(splits: TrainingSplits, chosen: Linear, parts: list[TreeRows], trees: Trees) -> Trees | None:
+def _choose_trees(splits: TrainingSplits, chosen: LinearModel) -> tuple[Trees | None, list[TreeRows]]:
+    """Returns trees if they help on validation, and the training and validation rows that they saw."""
+    training_parts = held_out_rows(splits.training, chosen, splits.training_folds, splits.timed)
+    validation_rows = tree_rows(splits.validation, chosen)
+    trees = grow_trees(splits.training, training_parts, stop=validation_rows)
+    if trees and not beats_chance(trees, validation_rows):
+        trees = None
+    return trees, [*training_parts, validation_rows]
+
+
+def _regrow_trees(
+    splits: TrainingSplits, chosen: LinearModel, parts: list[TreeRows], trees: Trees
+) -> Trees | None:
+    """Grows the trees again on all rows, and a few more of them since there is more to learn from."""
     if not splits.timed:
         parts = held_out_rows(splits.for_refit, chosen, splits.folds, timed=False)
     rounds = round(len(trees.forest.leaves) * splits.folds / (splits.folds - 1))
-    return grow_trees(splits.for_refit, parts, rounds)
+    return grow_trees(splits.for_refit, parts, stop=rounds)
 
 
-def _calibrate(
-    splits: TrainingSplits, method: Method, chosen: Linear, trees: Trees | None
-) -> tuple[Calibration, np.ndarray]:
-    """Also returns the click rates that it gives the validation rows."""
+def _calibrate(splits: TrainingSplits, method: Method, stack: Stack) -> tuple[Calibration, np.ndarray]:
+    """Returns the method's calibration, and the click rates that it gives the validation rows."""
     validation = splits.validation
-    batch = validation.batch()
-    if method.level == "own":
-        return Calibration(), sigmoid(chosen.logits(validation))
-    if method.level == "sigmoid":
-        calibration = Calibration(placement_share=position_against_score(validation, chosen))
-        slope = search_slope(calibration.linear_logits(validation, chosen), batch)
-        calibration = Calibration(slope, placement_share=slope * calibration.placement_share)
-        history = splits.training if splits.training.pieces else validation
-        calibration.level = matching_level(calibration.linear_logits(history, chosen), history.batch())
-        return calibration, sigmoid(calibration.linear_logits(validation, chosen) + calibration.level)
-    stack = _Stack(chosen, trees, Calibration())
-    dense, from_trees = stack.tree_scores(validation)
-    stack.calibration = fit_last_stage(validation, chosen, from_trees)
-    if splits.has_lists:
-        stack.calibration.lists = fit_list_stage(
-            validation, *stack.logits_and_scores(validation, dense, from_trees)
-        )
-    return stack.calibration, sigmoid(stack.logits_and_scores(validation, dense, from_trees)[0])
+    match method.calibration:
+        case "none":
+            calibration = Calibration()
+            logits = stack.linear.logits(validation)
+        case "sigmoid":
+            calibration = _fit_sigmoid(splits, stack.linear)
+            logits = calibration.linear_logits(validation, stack.linear) + calibration.level
+        case "last stage":
+            inputs = stack.inputs(validation)
+            calibration = fit_last_stage(validation, stack.linear, inputs.tree_scores)
+            if splits.has_lists:
+                logits, scores = stack.logits_and_scores(inputs, calibration)
+                calibration.lists = fit_list_stage(validation, logits, scores)
+            logits, _ = stack.logits_and_scores(inputs, calibration)
+    return calibration, sigmoid(logits)
 
 
-def _level_after_refit(
-    splits: TrainingSplits, method: Method, stack: _Stack, validation_ctr: np.ndarray
+def _fit_sigmoid(splits: TrainingSplits, linear: LinearModel) -> Calibration:
+    """Fits the paper's sigmoid: its slope on the validation rows, and its level on the training rows."""
+    validation = splits.validation
+    position_slope = relative_position_slope(validation, linear)
+    logits = Calibration(position_share=position_slope).linear_logits(validation, linear)
+    slope = search_slope(logits, validation.batch())
+    calibration = Calibration(linear_share=slope, position_share=slope * position_slope)
+    examples = splits.training if splits.training.pieces else validation
+    calibration.level = matching_level(calibration.linear_logits(examples, linear), examples.batch())
+    return calibration
+
+
+def _last_stage_shift(
+    splits: TrainingSplits, refitted: Stack, calibration: Calibration, validation_ctr: np.ndarray
 ) -> float:
-    """The refit has taken in what the last stage corrected for, so the level is set again.
+    """Returns what to add to the last stage's level after the refit.
 
-    With time it follows the latest quarter as the last stage judged it; otherwise it matches the whole log.
+    With time it follows the latest quarter as the last stage judged it. Otherwise it matches the whole log.
     """
-    recent = splits.timed and method.level == "last stage" and len(validation_ctr) > 0
-    examples = splits.validation if recent else splits.for_refit
-    batch = examples.batch()
-    if method.level == "sigmoid":
-        return matching_level(
-            stack.calibration.linear_logits(examples, stack.linear) + stack.calibration.level, batch
-        )
-    target = structs.replace(batch, label=validation_ctr) if recent else batch
+    if splits.timed and len(validation_ctr):
+        examples = splits.validation
+        target = structs.replace(examples.batch(), label=validation_ctr)
+    else:
+        examples = splits.for_refit
+        target = examples.batch()
     # List terms that depend on differences of scores hardly answer to the level, so it is set without them.
-    plain = replace(stack, calibration=replace(stack.calibration, lists=None))
-    return matching_level(plain.logits_and_scores(examples, *stack.tree_scores(examples))[0], target)
-
-
-@dataclass
-class _Stack:
-    """A scorer's parts, applied to examples whose features are already built."""
-
-    linear: Linear
-    trees: Trees | None
-    calibration: Calibration
-
-    def tree_scores(self, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-        """Also returns the dense columns, the last of which is the linear score."""
-        dense = tree_rows(examples, self.linear, thinned=False).columns
-        return dense, self.trees.predict(dense) if self.trees else np.zeros(dense.shape[1])
-
-    def logits_and_scores(
-        self, examples: Examples, dense: np.ndarray, from_trees: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        batch, scorer = examples.batch(), self.calibration.scorer(examples, self.linear)
-        added = scorer.dense - self.linear.weights[examples.placement.width : examples.dense_width]
-        scores = (
-            scorer.linear_share * (dense[-1] + weighted_sum(added, dense)) + scorer.tree_share * from_trees
-        )
-        scores += batch.spread(scorer.site_levels[batch.site])
-        return scorer.logits(batch, scores, dense), scores
+    logits, _ = refitted.logits_and_scores(refitted.inputs(examples), replace(calibration, lists=None))
+    return matching_level(logits, target)

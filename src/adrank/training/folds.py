@@ -1,10 +1,11 @@
-"""Cuts a log into eighths, and says which requests each one's click statistics may count.
+"""Cuts a log into eighths, called folds, and says which requests each one's click statistics may count.
 
 With time, a request sees earlier periods only: days, or sixteenths of a shorter log. Without, it sees the
-other eighths. Either way no feature sees its own label. A few ads are hidden from the counts for a while,
+other folds. Either way no feature sees its own label. A few ads are hidden from the counts for a while,
 so that the model meets ads without history even in a log where none is new.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -19,27 +20,45 @@ from adrank.features.features import Features
 from adrank.io.clicklog.stream import Stream
 from adrank.io.clicklog.watermark import Watermark
 
-FOLDS, LOTS = 8, 24
-MAX_PERIODS, COUNTED_ROWS = 28, 2_000_000
+FOLDS = 8
+# A comparison of methods trains, validates and tests on three runs of folds.
+FIRST_VALIDATION_FOLD = 4
+FIRST_TEST_FOLD = 6
+# Ads are hashed into buckets. Without time, an ad is hidden in the fold that has its bucket's number.
+# With time, the first few buckets are hidden in the first half of the log.
+AD_BUCKETS = 24
+BUCKETS_HIDDEN_EARLY = 2
+MAX_PERIODS = 28
+# Shards are joined until they have this many rows, and then counted.
+COUNTED_ROWS = 2_000_000
 # A recent count loses half its weight over this share of the log's time.
 HALF_LIFE = 0.125
 
 
 def fold_cuts(batch: Batch, timed: bool) -> np.ndarray:
-    """The first request of each fold, and the end. Requests of one moment stay together."""
-    even = np.arange(FOLDS + 1) * batch.requests // FOLDS
+    """Returns the first request of each fold, and the end. Requests of one moment stay together."""
+    even_cuts = np.arange(FOLDS + 1) * batch.requests // FOLDS
     if not timed:
-        return even
-    starts = np.flatnonzero(np.diff(batch.time)) + 1
-    cuts = np.array([starts[np.abs(starts - cut).argmin()] for cut in even])
-    # Folds 0-3, 4-5 and 6-7 train, validate and test, and none of the three may be empty.
-    cuts[6:] = np.maximum(cuts[6:], starts[1])
-    cuts[:5] = np.minimum(cuts[:5], starts[starts < cuts[6]][-1])
-    cuts[0], cuts[-1] = 0, batch.requests
+        return even_cuts
+    moment_starts = np.flatnonzero(np.diff(batch.time)) + 1
+    cuts = np.array([moment_starts[np.abs(moment_starts - cut).argmin()] for cut in even_cuts])
+    # None of training, validation and test may be empty.
+    cuts[FIRST_TEST_FOLD:] = np.maximum(cuts[FIRST_TEST_FOLD:], moment_starts[1])
+    last_before_test = moment_starts[moment_starts < cuts[FIRST_TEST_FOLD]][-1]
+    cuts[: FIRST_VALIDATION_FOLD + 1] = np.minimum(cuts[: FIRST_VALIDATION_FOLD + 1], last_before_test)
+    cuts[0] = 0
+    cuts[-1] = batch.requests
     return cuts
 
 
+def _fade(elapsed: float, duration: float) -> float:
+    """Returns what is left of a recent count after `elapsed` seconds of a log that lasts `duration`."""
+    return 0.5 ** (elapsed / (HALF_LIFE * duration))
+
+
 class Period(NamedTuple):
+    """Holds requests of one fold that all see the same counts."""
+
     fold: int
     batch: Batch
     features: Features  # with the counts that this period may see
@@ -47,103 +66,119 @@ class Period(NamedTuple):
 
 
 class CountHistory:
-    """Goes through the first `folds` folds. Afterwards `features` has counted the first `counted` of them."""
+    """Goes through a log period by period, and keeps in `features` what has been counted."""
 
     def __init__(
         self, features: Features, stream: Stream, encoded_tables: EncodedTables, hiding: bool
     ) -> None:
-        self.stream, batch, timed = stream, stream.sample, stream.timed
-        self.empty = self.features = features
-        self.batch, self.encoded_tables, self.timed, self.cuts = (
-            batch,
-            encoded_tables,
-            timed,
-            fold_cuts(batch, timed),
-        )
-        # Each ad draws a lot. It is hidden in that fold, or with time in the first half if the lot is 0 or 1.
-        self.lots = (
-            (encoded_tables.ad.keys >> KEY(48)) % KEY(LOTS)
-            if hiding
-            else np.full(len(encoded_tables.ad.keys), LOTS)
-        )
-
-    def periods(self, folds: int, counted: int) -> Iterator[Period]:
-        """With time, validation folds count too: no training row comes after them."""
-        return self._forward(folds) if self.timed else self._crossed(folds, counted)
-
-    def _forward(self, folds: int) -> Iterator[Period]:
-        time, end = self.batch.time, self.cuts[folds]
-        span = time[-1] - time[0]
-        if span >= FOLDS * DAY:
-            starts = np.flatnonzero(np.diff(time // DAY)) + 1
-            starts = starts[:: -(-len(starts) // MAX_PERIODS)]
+        self.initial_features = features
+        self.features = features
+        self.stream = stream
+        self.batch = stream.sample
+        self.encoded_tables = encoded_tables
+        self.cuts = fold_cuts(self.batch, stream.timed)
+        ad_keys = encoded_tables.ad.keys
+        if hiding:
+            self.ad_buckets = (ad_keys >> KEY(48)) % KEY(AD_BUCKETS)
         else:
-            starts = np.searchsorted(time, time[np.arange(2 * FOLDS) * len(time) // (2 * FOLDS)])
-        bounds = np.union1d(starts[starts < end], [0, end])
-        revealed = bounds[bounds <= self.cuts[FOLDS // 2]][-1]
-        self.features, hidden = self.empty, (self.lots < 2) & (revealed > 0)
+            self.ad_buckets = np.full(len(ad_keys), AD_BUCKETS)  # This bucket is never hidden.
+
+    def periods(self, folds: int, counted_folds: int) -> Iterator[Period]:
+        """Yields the first `folds` folds. Afterwards `features` has counted the first `counted_folds`.
+
+        With time, validation folds are counted too, since no training row comes after them.
+        """
+        if self.stream.timed:
+            return self._periods_in_time(folds)
+        return self._periods_by_fold(folds, counted_folds)
+
+    def _period_bounds(self, end: int) -> np.ndarray:
+        """Returns the first request of each period that starts before the request `end`, and then `end`."""
+        time = self.batch.time
+        if time[-1] - time[0] >= FOLDS * DAY:
+            day_starts = np.flatnonzero(np.diff(time // DAY)) + 1
+            starts = day_starts[:: math.ceil(len(day_starts) / MAX_PERIODS)]
+        else:
+            even_cuts = np.arange(2 * FOLDS) * len(time) // (2 * FOLDS)
+            starts = np.searchsorted(time, time[even_cuts])
+        return np.union1d(starts[starts < end], [0, end])
+
+    def _periods_in_time(self, folds: int) -> Iterator[Period]:
+        time = self.batch.time
+        bounds = self._period_bounds(self.cuts[folds])
+        hidden_until = bounds[bounds <= self.cuts[FOLDS // 2]][-1]
+        hidden = (self.ad_buckets < BUCKETS_HIDDEN_EARLY) & (hidden_until > 0)
+        self.features = self.initial_features
         for first, last in pairwise(bounds):
             for fold, (start, stop) in enumerate(pairwise(np.clip(self.cuts, first, last))):
                 if start < stop:
-                    yield Period(fold, self.batch.slice(start, stop), self.features, hidden)
-            fade = 0.5 ** ((time[last - 1] - time[max(first - 1, 0)]) / (HALF_LIFE * span))
+                    batch = self.batch.slice(start, stop)
+                    yield Period(fold=fold, batch=batch, features=self.features, hidden=hidden)
             shards = self._shards(first, last, ~hidden)
-            if last == revealed:
-                shards, hidden = chain(self._shards(0, last, hidden), shards), np.zeros_like(hidden)
+            if last == hidden_until:
+                # The hidden ads catch up on all that they have missed.
+                shards = chain(self._shards(0, last, hidden), shards)
+                hidden = np.zeros_like(hidden)
+            fade = _fade(elapsed=time[last - 1] - time[max(first - 1, 0)], duration=time[-1] - time[0])
             self.features = self._counted(self.features, shards, fade)
 
-    def _shards(self, first: int, last: int, ads: np.ndarray) -> Iterator[Batch]:
-        return (
-            shard.rows_where(ads[shard.ad])
-            for shard in (self.stream.shards(first, last) if ads.any() else ())
-        )
+    def _periods_by_fold(self, folds: int, counted_folds: int) -> Iterator[Period]:
+        counted_end = self.cuts[counted_folds]
+        self.features = self._counted(self.initial_features, self.stream.shards(0, counted_end))
+        for fold, (start, stop) in enumerate(pairwise(self.cuts[: folds + 1])):
+            if start >= stop:
+                continue
+            hidden = (self.ad_buckets == fold) & (fold < counted_folds)
+            if fold < counted_folds:
+                before = self._shards(0, start, ~hidden)
+                after = self._shards(stop, counted_end, ~hidden)
+                features = self._counted(self.initial_features, chain(before, after))
+            else:
+                features = self.features
+            yield Period(fold=fold, batch=self.batch.slice(start, stop), features=features, hidden=hidden)
+
+    def _shards(self, first: int, last: int, wanted_ads: np.ndarray) -> Iterator[Batch]:
+        """Yields the wanted ads' rows of the whole log, between two requests of its sample."""
+        if wanted_ads.any():
+            for shard in self.stream.shards(first, last):
+                yield shard.rows_where(wanted_ads[shard.ad])
 
     def _counted(self, features: Features, shards: Iterator[Batch], fade: float = 1.0) -> Features:
-        """Some groups' work grows with all that they have counted, so small shards are counted together."""
+        """Returns `features` after fading their recent counts once, and counting `shards`."""
+        # Some groups' work grows with all that they have counted, so small shards are counted together.
         waiting: list[Batch] = []
         for shard in shards:
-            if sum(one.rows for one in waiting) > COUNTED_ROWS:
-                features, waiting, fade = (
-                    features.counted(Batch.joined(waiting), self.encoded_tables, fade),
-                    [],
-                    1.0,
-                )
+            if sum(batch.rows for batch in waiting) > COUNTED_ROWS:
+                features = features.counted(Batch.joined(waiting), self.encoded_tables, fade)
+                waiting = []
+                fade = 1.0
             waiting.append(shard)
-        return features.counted(
-            waiting[0] if len(waiting) == 1 else Batch.joined(waiting), self.encoded_tables, fade
-        )
-
-    def _crossed(self, folds: int, counted: int) -> Iterator[Period]:
-        self.features = self._counted(self.empty, self.stream.shards(0, self.cuts[counted]))
-        for fold, (start, stop) in enumerate(pairwise(self.cuts[: folds + 1])):
-            if start < stop:
-                features, hidden = self.features, (self.lots == fold) & (fold < counted)
-                if fold < counted:
-                    others = chain(
-                        self._shards(0, start, ~hidden), self._shards(stop, self.cuts[counted], ~hidden)
-                    )
-                    features = self._counted(self.empty, others)
-                yield Period(fold, self.batch.slice(start, stop), features, hidden)
+        rest = waiting[0] if len(waiting) == 1 else Batch.joined(waiting)
+        return features.counted(rest, self.encoded_tables, fade)
 
 
 class Continuation(CountHistory):
-    """A new log after a model's own. All of it sees that model's counts, as it did when it was served."""
+    """Goes through a new log after a model's own. All of it sees that model's counts, as it did live."""
 
     def __init__(
-        self, features: Features, stream: Stream, encoded_tables: EncodedTables, seen: Watermark | None
+        self, features: Features, stream: Stream, encoded_tables: EncodedTables, watermark: Watermark | None
     ) -> None:
         super().__init__(features, stream, encoded_tables, hiding=False)
         self.fade = 1.0
         if (
-            seen
-            and seen.first_time is not None
-            and seen.last_time is not None
-            and stream.last_time > seen.last_time
+            watermark
+            and watermark.first_time is not None
+            and watermark.last_time is not None
+            and stream.last_time > watermark.last_time
         ):
-            self.fade = 0.5 ** (
-                (stream.last_time - seen.last_time) / (HALF_LIFE * (stream.last_time - seen.first_time))
+            self.fade = _fade(
+                elapsed=stream.last_time - watermark.last_time,
+                duration=stream.last_time - watermark.first_time,
             )
 
-    def periods(self, folds: int, counted: int) -> Iterator[Period]:
-        yield Period(0, self.batch, self.empty, self.lots < 0)
-        self.features = self._counted(self.empty, self.stream.shards(0, self.batch.requests), self.fade)
+    def periods(self, folds: int, counted_folds: int) -> Iterator[Period]:
+        """Yields the whole log as one period, and then counts it."""
+        hidden = np.zeros(len(self.ad_buckets), bool)
+        yield Period(fold=0, batch=self.batch, features=self.initial_features, hidden=hidden)
+        shards = self.stream.shards(0, self.batch.requests)
+        self.features = self._counted(self.initial_features, shards, self.fade)

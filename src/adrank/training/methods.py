@@ -1,39 +1,43 @@
-"""The methods that `--method` names."""
+"""Defines the training methods that `--method` names."""
 
 from typing import Literal, NamedTuple
 
 from adrank.core.errors import InputError
 from adrank.learn.losses import LOGISTIC, MARGINS, SQUARED_HINGE, Loss
 
-POINTWISE, COMBINED = Loss(points=LOGISTIC), Loss(points=LOGISTIC, softmax=True)
+POINTWISE = Loss(points=LOGISTIC)
+COMBINED = Loss(points=LOGISTIC, softmax=True)
 
 
 class Method(NamedTuple):
+    """Says how a model is trained: with what loss, on which requests, and what follows the linear fit."""
+
     losses: tuple[Loss, ...]  # validation chooses among them
     requests: Literal["clicked", "sampled", "all"]  # those that the linear model is fitted on
-    level: Literal["own", "sigmoid", "last stage"]  # how its scores become click rates
+    calibration: Literal["none", "sigmoid", "last stage"]  # how its scores become click rates
     trees: bool = False
 
     @property
     def extended(self) -> bool:
-        """Whether it has all features, or the paper's."""
-        return self.level == "last stage"
+        """Says whether the method has all features, or only the paper's."""
+        return self.calibration == "last stage"
 
 
 METHODS = {
-    "baseline": Method((POINTWISE,), "sampled", "own"),
-    "lr": Method((POINTWISE,), "clicked", "own"),
-    "svm": Method((Loss(points=SQUARED_HINGE),), "clicked", "sigmoid"),
-    "pairwise": Method((Loss(pairs=SQUARED_HINGE),), "clicked", "sigmoid"),
-    "listwise": Method((Loss(softmax=True),), "clicked", "last stage"),
-    "combined": Method((COMBINED,), "all", "last stage"),
-    "boosted": Method((POINTWISE,), "all", "last stage", trees=True),
-    "auto": Method((COMBINED, POINTWISE), "all", "last stage", trees=True),
+    "baseline": Method(losses=(POINTWISE,), requests="sampled", calibration="none"),
+    "lr": Method(losses=(POINTWISE,), requests="clicked", calibration="none"),
+    "svm": Method(losses=(Loss(points=SQUARED_HINGE),), requests="clicked", calibration="sigmoid"),
+    "pairwise": Method(losses=(Loss(pairs=SQUARED_HINGE),), requests="clicked", calibration="sigmoid"),
+    "listwise": Method(losses=(Loss(softmax=True),), requests="clicked", calibration="last stage"),
+    "combined": Method(losses=(COMBINED,), requests="all", calibration="last stage"),
+    "boosted": Method(losses=(POINTWISE,), requests="all", calibration="last stage", trees=True),
+    "auto": Method(losses=(COMBINED, POINTWISE), requests="all", calibration="last stage", trees=True),
 }
 NO_PAIRS = "learns from requests that have both a clicked and a skipped ad, and the log has none"
 
 
 def method_named(name: str, pair_loss: str | None = None) -> Method:
+    """Returns the method with this name. `pair_loss` replaces the loss of the method pairwise."""
     if name not in METHODS:
         raise InputError(f"The method is {name!r}. Choose one of {', '.join(METHODS)}.")
     if pair_loss is None:

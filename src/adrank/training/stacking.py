@@ -1,68 +1,139 @@
-"""Trees on top of the linear model. They are grown on linear scores that were fitted without those rows."""
+"""Stacks trees on the linear model. They are grown on linear scores that were fitted without those rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from adrank.core.batch import Batch
 from adrank.core.mapped import release_mapped
 from adrank.core.progress import say
 from adrank.learn.boosting import TreeRows, grow
 from adrank.learn.forest import Trees
 from adrank.metrics.clicks import log_losses, sigmoid
+from adrank.models.scorer import weighted_sum
+from adrank.training.calibration import Calibration
 from adrank.training.examples import Examples
-from adrank.training.linear import Linear, fit_linear
+from adrank.training.linear import LinearModel, fit_linear
 
-# Skips are sampled, with weights, down to this many for each click, but to no fewer than LEAST_ROWS.
-SKIPS_A_CLICK, MIN_ROWS, MAX_ROWS = 6, 200_000, 2_000_000
-MIN_CLICKS, STANDARD_ERRORS = 1_500, 1.2
+# Skips are sampled, with weights, down to this many for each click, but to no fewer than MIN_SKIPS.
+SKIPS_PER_CLICK = 6
+MIN_SKIPS = 200_000
+MAX_ROWS = 2_000_000
+# Trees need this many clicks to learn from, and must gain this many standard errors on validation rows.
+MIN_CLICKS = 1_500
+MIN_STANDARD_ERRORS = 1.2
+# The runs of folds that are held out in turn. With time, the first fold has nothing before it to fit on.
+HELD_OUT_FOLDS = ((0, 2), (2, 4), (4, 6), (6, 8))
+HELD_OUT_FOLDS_IN_TIME = ((1, 2), (2, 4), (4, 6), (6, 8))
+# The trees' last column is the linear score.
+LINEAR_SCORE_COLUMN = -1
 
 
-def tree_rows(examples: Examples, linear: Linear, thinned: bool = True) -> TreeRows:
-    batch, logits = examples.batch(), linear.logits(examples)
-    scores = logits - linear.placement_terms(examples)
-    rates = np.ones(batch.rows)
+class StackInputs(NamedTuple):
+    """Holds what a stack computes for some examples before any calibration."""
+
+    examples: Examples
+    dense: np.ndarray  # the trees' columns
+    tree_scores: np.ndarray
+
+
+@dataclass
+class Stack:
+    """Applies a linear model and its trees to examples whose features are already built."""
+
+    linear: LinearModel
+    trees: Trees | None
+
+    def inputs(self, examples: Examples) -> StackInputs:
+        dense = tree_rows(examples, self.linear, thinned=False).columns
+        tree_scores = self.trees.predict(dense) if self.trees else np.zeros(dense.shape[1])
+        return StackInputs(examples=examples, dense=dense, tree_scores=tree_scores)
+
+    def logits_and_scores(
+        self, inputs: StackInputs, calibration: Calibration
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each row's calibrated log-odds where it was shown, and at position 1."""
+        examples = inputs.examples
+        batch = examples.batch()
+        scorer = calibration.scorer(examples, self.linear)
+        weight_changes = scorer.dense - self.linear.weights[examples.dense_features]
+        linear_scores = inputs.dense[LINEAR_SCORE_COLUMN] + weighted_sum(weight_changes, inputs.dense)
+        scores = scorer.blend(batch, linear_scores, inputs.tree_scores)
+        return scorer.logits(batch, scores, inputs.dense), scores
+
+
+def tree_rows(examples: Examples, linear: LinearModel, thinned: bool = True) -> TreeRows:
+    """Returns the examples as rows for trees, which start from the logits of `linear`."""
+    batch = examples.batch()
+    logits = linear.logits(examples)
+    scores = logits - linear.position_logits(examples)
     if thinned:
-        clicked, share = batch.label > 0, len(examples.pieces) / examples.piece_count
-        skips = max(SKIPS_A_CLICK * clicked.sum(), MIN_ROWS * share)
-        rates[~clicked] = min(1, skips / max((~clicked).sum(), 1))
-        rates *= min(1, MAX_ROWS * share / rates.sum())
-    kept = np.random.default_rng(batch.rows).random(batch.rows) < rates
-    ends = np.cumsum([piece.batch.rows for piece in examples.pieces])
-    masks = np.split(kept, ends[:-1])
-    columns, start = np.empty((len(examples.pieces[0].dense), kept.sum()), np.float32), 0
-    for piece, mask in zip(examples.pieces, masks, strict=True):
-        columns[:, start : start + mask.sum()] = piece.dense.compress(mask, axis=1)
-        start += mask.sum()
+        keep_rates = _keep_rates(batch, share_of_log=len(examples.pieces) / examples.piece_count)
+    else:
+        keep_rates = np.ones(batch.rows)
+    kept = np.random.default_rng(batch.rows).random(batch.rows) < keep_rates
+
+    piece_ends = np.cumsum([piece.batch.rows for piece in examples.pieces])
+    columns = np.empty((len(examples.pieces[0].dense), kept.sum()), np.float32)
+    start = 0
+    for piece, kept_in_piece in zip(examples.pieces, np.split(kept, piece_ends[:-1]), strict=True):
+        stop = start + int(kept_in_piece.sum())
+        columns[:, start:stop] = piece.dense.compress(kept_in_piece, axis=1)
+        start = stop
         release_mapped()
-    columns[-1] = scores[kept]
-    return TreeRows(columns, batch.label[kept], (batch.weight / rates)[kept], logits[kept])
+    columns[LINEAR_SCORE_COLUMN] = scores[kept]
+    return TreeRows(
+        columns=columns,
+        label=batch.label[kept],
+        weight=(batch.weight / keep_rates)[kept],
+        start=logits[kept],
+    )
 
 
-def held_out_rows(examples: Examples, chosen: Linear, folds: int, timed: bool) -> list[TreeRows]:
-    """With time, each stretch is scored by a fit on what came before it; without, by a fit on the rest."""
-    parts, start = [], None
-    for first, last in ((1, 2), (2, 4), (4, 6), (6, 8)) if timed else ((0, 2), (2, 4), (4, 6), (6, 8)):
-        scored = examples.of_folds(range(first, min(last, folds)))
-        others = examples.of_folds([*range(first), *range(last, 0 if timed else folds)])
-        if scored.pieces and others.pieces:
-            linear = fit_linear(others, chosen.loss, chosen.C, start)
+def _keep_rates(batch: Batch, share_of_log: float) -> np.ndarray:
+    """Returns each row's chance of being in the trees' sample."""
+    clicked = batch.label > 0
+    wanted_skips = max(SKIPS_PER_CLICK * int(clicked.sum()), MIN_SKIPS * share_of_log)
+    rates = np.ones(batch.rows)
+    rates[~clicked] = min(1, wanted_skips / max((~clicked).sum(), 1))
+    rates *= min(1, MAX_ROWS * share_of_log / rates.sum())
+    return rates
+
+
+def held_out_rows(examples: Examples, chosen: LinearModel, folds: int, timed: bool) -> list[TreeRows]:
+    """Returns tree rows for each run of folds, scored by a model like `chosen` that has not seen the run.
+
+    With time, that model is fitted on what came before the run. Without, it is fitted on the other folds.
+    """
+    parts = []
+    start = None
+    for first, last in HELD_OUT_FOLDS_IN_TIME if timed else HELD_OUT_FOLDS:
+        held_out = examples.in_folds(range(first, min(last, folds)))
+        later_folds = () if timed else range(last, folds)
+        training = examples.in_folds([*range(first), *later_folds])
+        if held_out.pieces and training.pieces:
+            linear = fit_linear(training, chosen.loss, chosen.C, start)
             # A warm start would carry labels over, unless they all lie earlier.
             start = linear.weights if timed else None
-            parts.append(tree_rows(scored, linear))
+            parts.append(tree_rows(held_out, linear))
     return parts
 
 
-def beat_chance(trees: Trees, rows: TreeRows) -> bool:
-    """Their number was chosen on these rows, so a small gain there is no gain."""
-    before, after = (
-        log_losses(rows.label, sigmoid(rows.start + added)) for added in (0, trees.predict(rows.columns))
-    )
-    gains = rows.weight * (before - after)
-    return bool(gains.sum() > STANDARD_ERRORS * np.sqrt(np.square(gains).sum()))
+def beats_chance(trees: Trees, rows: TreeRows) -> bool:
+    """Says whether the trees clearly help. Their number was chosen on `rows`, so a small gain is no gain."""
+    losses_before = log_losses(rows.label, sigmoid(rows.start))
+    losses_after = log_losses(rows.label, sigmoid(rows.start + trees.predict(rows.columns)))
+    gains = rows.weight * (losses_before - losses_after)
+    return bool(gains.sum() > MIN_STANDARD_ERRORS * np.sqrt(np.square(gains).sum()))
 
 
 def grow_trees(examples: Examples, parts: list[TreeRows], stop: TreeRows | int) -> Trees | None:
+    """Grows trees on `parts`, unless they have too few clicks. `stop` is passed on to `grow`."""
     if sum((part.label * part.weight).sum() for part in parts) < MIN_CLICKS:
         return None
     say("Growing trees")
-    kinds = list(examples.features.kinds.values())
-    categories = [at for at, kind in enumerate(kinds) if kind == "category"]
-    return grow(TreeRows.joined(parts), [kind == "rate" for kind in kinds] + [False], categories, stop)
+    kinds = [*examples.features.kinds.values(), "number"]  # The last is the linear score.
+    rising = [kind == "rate" for kind in kinds]
+    categories = [column for column, kind in enumerate(kinds) if kind == "category"]
+    return grow(TreeRows.joined(parts), rising, categories, stop)

@@ -1,4 +1,4 @@
-"""One HTML file that needs no network and runs no script."""
+"""Writes a report as one HTML file that needs no network and runs no script."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -18,7 +18,8 @@ from adrank.evaluation.reports.tables import (
 )
 from adrank.io.atomic import replacing
 
-_CHARTS: dict[str, tuple[str, Any]] = {
+# For each key of a result that has a chart, the caption and the function that draws it.
+_CHARTS: dict[str, tuple[str, charts.Draw]] = {
     "reliability": ("Reliability", charts.reliability),
     "by_position": ("Calibration by position, with the 95% range of chance", charts.calibration),
     "by_site": ("Calibration by site, with the 95% range of chance", charts.calibration),
@@ -31,7 +32,8 @@ _CHARTS: dict[str, tuple[str, Any]] = {
 
 
 def write_evaluation(result: dict[str, Any], path: Path) -> None:
-    _write(path, "Evaluation", evaluation_tables(result) + settings_tables(result), [], result)
+    tables = evaluation_tables(result) + settings_tables(result)
+    _write(path, title="Evaluation", tables=tables, notes=[], details=result)
 
 
 def write_comparison(result: dict[str, Any], path: Path) -> None:
@@ -40,36 +42,35 @@ def write_comparison(result: dict[str, Any], path: Path) -> None:
         *comparison_notes(result),
         f"Calibration, the position curve and gains are those of {details['method']}.",
     ]
-    _write(path, "Comparison of methods", comparison_tables(result)[::-1], notes, details)
+    # A terminal shows the main table last, and a page shows it first.
+    tables = comparison_tables(result)[::-1]
+    _write(path, title="Comparison of methods", tables=tables, notes=notes, details=details)
 
 
 def write_seeds(result: dict[str, Any], path: Path) -> None:
-    tables, cascades = seed_tables(result)[::-1], result["largest_cascades"]
+    tables = seed_tables(result)[::-1]
+    cascades = result["largest_cascades"]
+    if cascades:
+        tables.append(cascades_table(cascades))
     details = {"spreads": {"seeds": result, **result["baselines"]}, "largest_cascades": cascades}
-    _write(
-        path,
-        "Whom to target",
-        tables + [cascades_table(cascades)] * bool(cascades),
-        seed_notes(result),
-        details,
-    )
+    _write(path, title="Whom to target", tables=tables, notes=seed_notes(result), details=details)
 
 
 def _write(
-    path: Path, title: str, tables: list[TextTable], notes: list[str], details: dict[str, Any]
+    path: Path, *, title: str, tables: list[TextTable], notes: list[str], details: dict[str, Any]
 ) -> None:
-    figures = [
-        (caption, charts.svg(draw, details[key]))
-        for key, (caption, draw) in _CHARTS.items()
-        if details.get(key)
-    ]
-    tables += [
+    """Writes the page, with every chart and calibration table that `details` has the data for."""
+    figures = []
+    for key, (caption, draw) in _CHARTS.items():
+        if details.get(key):
+            figures.append((caption, charts.svg(draw, details[key])))
+    calibration_tables = [
         calibration_table(f"Calibration by {name}", details[f"by_{name}"])
         for name in ("position", "site")
         if f"by_{name}" in details
     ]
-    template = Template(
-        files("adrank.evaluation.reports").joinpath("page.html").read_text("utf-8"), autoescape=True
-    )
+    source = files("adrank.evaluation.reports").joinpath("page.html").read_text("utf-8")
+    template = Template(source, autoescape=True)
+    html = template.render(title=title, tables=tables + calibration_tables, notes=notes, figures=figures)
     with replacing(path) as file:
-        file.write(template.render(title=title, tables=tables, notes=notes, figures=figures).encode())
+        file.write(html.encode())

@@ -1,38 +1,53 @@
-"""A server's results as tables of text."""
+"""Lays a server's spend and experiments out as tables of text."""
 
 from typing import Any
 
-from adrank.evaluation.reports.tables import TextTable, number
+from adrank.evaluation.reports.tables import TextTable, number, number_with_interval
 
-_FORMS = {
-    **dict.fromkeys(["impressions", "clicks", "unbilled_clicks", "conversions"], ","),
-    **dict.fromkeys(["spend", "price"], ",.6f"),
-    **dict.fromkeys(["over_budget", "credited", "conversion_value", "return_on_spend"], ",.2f"),
+# The format of each column of numbers. Any other column is text.
+_NUMBER_SPECS = {
+    "impressions": ",",
+    "clicks": ",",
+    "unbilled_clicks": ",",
+    "conversions": ",",
+    "spend": ",.6f",
+    "price": ",.6f",
+    "over_budget": ",.2f",
+    "credited": ",.2f",
+    "conversion_value": ",.2f",
+    "return_on_spend": ",.2f",
     "predicted_clicks": ",.1f",
 }
 
 
 def spend_table(rows: list[dict[str, Any]], columns: list[str], zone: str) -> TextTable:
-    cells = [
-        [number(row[name], _FORMS[name]) if name in _FORMS else row[name] or "" for name in columns]
-        for row in rows
-    ]
-    headers = [name.replace("_", " ") for name in columns]
-    return TextTable(f"Spend, in days of {zone}", headers, cells, sum(name not in _FORMS for name in columns))
+    def cell(row: dict[str, Any], column: str) -> str:
+        if column in _NUMBER_SPECS:
+            return number(row[column], _NUMBER_SPECS[column])
+        return row[column] or ""
+
+    return TextTable(
+        title=f"Spend, in days of {zone}",
+        headers=[column.replace("_", " ") for column in columns],
+        rows=[[cell(row, column) for column in columns] for row in rows],
+        left=sum(column not in _NUMBER_SPECS for column in columns),
+    )
 
 
 def experiment_table(result: dict[str, Any]) -> TextTable:
-    def cell(value: float | None, interval: list[float] | None, form: str) -> str:
-        return number(value, form) + (" [{:{f}}, {:{f}}]".format(*interval, f=form) if interval else "")
-
-    names, change = ("clicks", "revenue"), result["change"]
-    rows = [
-        [arm["model"], f"{arm['users']:,}", f"{arm['requests']:,}"]
-        + [cell(arm[f"{name}_per_request"], arm[f"{name}_interval"], ".4f") for name in names]
-        for arm in result["models"]
-    ]
-    if change:
-        rows.append(
-            ["change", "", "", *(cell(change[name], change[f"{name}_interval"], "+.1%") for name in names)]
-        )
-    return TextTable("Per request, with 95% intervals", ["model", "users", "requests", *names], rows)
+    measures = ("clicks", "revenue")
+    rows = []
+    for arm in result["models"]:
+        cells = [
+            number_with_interval(arm[f"{measure}_per_request"], arm[f"{measure}_interval"], ".4f")
+            for measure in measures
+        ]
+        rows.append([arm["model"], f"{arm['users']:,}", f"{arm['requests']:,}", *cells])
+    if change := result["change"]:
+        cells = [
+            number_with_interval(change[measure], change[f"{measure}_interval"], "+.1%")
+            for measure in measures
+        ]
+        rows.append(["change", "", "", *cells])
+    headers = ["model", "users", "requests", *measures]
+    return TextTable(title="Per request, with 95% intervals", headers=headers, rows=rows)

@@ -1,5 +1,6 @@
-"""Results as tables of text, for the terminal and for HTML reports."""
+"""Lays results out as tables of text, for the terminal and for HTML reports."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 METRICS = {
@@ -14,19 +15,48 @@ METRICS = {
 
 
 class TextTable(NamedTuple):
+    """Holds a table whose cells are already formatted."""
+
     title: str
     headers: list[str]
     rows: list[list[str]]
     left: int = 1  # columns of text, before those of numbers
 
 
-def number(value: float | None, form: str = ".4f") -> str:
-    return "-" if value is None else format(value, form)
+class _Column(NamedTuple):
+    """Says which number of a result a column shows, and how."""
+
+    key: str
+    header: str
+    spec: str = ".4f"
+
+
+def number(value: float | None, spec: str = ".4f") -> str:
+    """Formats a number by a format specification, and a missing one as a dash."""
+    return "-" if value is None else format(value, spec)
+
+
+def number_with_interval(value: float | None, interval: Sequence[float] | None, spec: str) -> str:
+    """Formats a number and its interval, if it has one, as in "0.25 [0.21, 0.29]"."""
+    if not interval:
+        return number(value, spec)
+    low, high = interval
+    return f"{number(value, spec)} [{low:{spec}}, {high:{spec}}]"
+
+
+def _headers(columns: list[_Column]) -> list[str]:
+    return [column.header for column in columns]
+
+
+def _cells(result: dict[str, Any], columns: list[_Column]) -> list[str]:
+    return [number(result[column.key], column.spec) for column in columns]
 
 
 def metrics_table(title: str, results: dict[str, dict[str, Any]]) -> TextTable:
-    rows = [[name, *(number(result[metric]) for metric in METRICS)] for name, result in results.items()]
-    return TextTable(title, ["", *METRICS.values()], rows)
+    """Returns a row of metrics for each named result."""
+    columns = [_Column(key, header) for key, header in METRICS.items()]
+    rows = [[name, *_cells(result, columns)] for name, result in results.items()]
+    return TextTable(title=title, headers=["", *_headers(columns)], rows=rows)
 
 
 def evaluation_tables(result: dict[str, Any]) -> list[TextTable]:
@@ -37,102 +67,112 @@ def evaluation_tables(result: dict[str, Any]) -> list[TextTable]:
 
 
 def calibration_table(title: str, groups: list[dict[str, Any]]) -> TextTable:
-    forms = {
-        "impressions": ",.0f",
-        "clicks": ",.0f",
-        "predicted": ",.0f",
-        "calibration": ".3f",
-        "sampling_error": ".3f",
-    }
-    rows = [[group["name"], *(number(group[key], form) for key, form in forms.items())] for group in groups]
-    return TextTable(
-        title, ["", "impressions", "clicks", "predicted", "predicted/actual", "± by chance"], rows
-    )
+    columns = [
+        _Column("impressions", "impressions", ",.0f"),
+        _Column("clicks", "clicks", ",.0f"),
+        _Column("predicted", "predicted", ",.0f"),
+        _Column("calibration", "predicted/actual", ".3f"),
+        _Column("sampling_error", "± by chance", ".3f"),
+    ]
+    rows = [[group["name"], *_cells(group, columns)] for group in groups]
+    return TextTable(title=title, headers=["", *_headers(columns)], rows=rows)
 
 
 def data_table(result: dict[str, Any]) -> TextTable:
-    forms = {
-        "requests": ",",
-        "clicked_requests": ",",
-        "ads_per_clicked_request": ".2f",
-        "clicks_per_clicked_request": ".2f",
-    }
-    rows = [
-        [row["site"], row["part"], *(number(row[key], form) for key, form in forms.items())]
-        for row in result["data"]
+    columns = [
+        _Column("requests", "requests", ","),
+        _Column("clicked_requests", "clicked", ","),
+        _Column("ads_per_clicked_request", "ads in a clicked one", ".2f"),
+        _Column("clicks_per_clicked_request", "clicks in a clicked one", ".2f"),
     ]
-    headers = ["site", "part", "requests", "clicked", "ads in a clicked one", "clicks in a clicked one"]
-    return TextTable(f"The data, split by {result['split_by']} (Table 1)", headers, rows, 2)
+    return TextTable(
+        title=f"The data, split by {result['split_by']} (Table 1)",
+        headers=["site", "part", *_headers(columns)],
+        rows=[[row["site"], row["part"], *_cells(row, columns)] for row in result["data"]],
+        left=2,
+    )
 
 
 def delta_table(result: dict[str, Any]) -> TextTable:
-    def change(method: dict[str, Any], metric: str) -> str:
-        interval = method["delta_interval"][metric]
-        return number(method["delta"][metric], "+.2f") + (
-            " [{:+.2f}, {:+.2f}]".format(*interval) if interval else ""
-        )
-
     metrics = list(result["methods"]["baseline"]["delta"])
-    rows = [
-        [site, name, *(change(method, metric) for metric in metrics)]
-        for site, methods in {"(all)": result["methods"], **result["sites"]}.items()
-        for name, method in methods.items()
-        if name != "baseline"
-    ]
-    title = "Change against the baseline in %, with 95% paired bootstrap intervals (Table 3)"
-    return TextTable(title, ["site", "method", *(f"Δ {METRICS[metric]}" for metric in metrics)], rows, 2)
+    methods_by_site = {"(all)": result["methods"], **result["sites"]}
+    rows = []
+    for site, methods in methods_by_site.items():
+        for name, method in methods.items():
+            if name == "baseline":
+                continue
+            changes = [
+                number_with_interval(method["delta"][metric], method["delta_interval"][metric], "+.2f")
+                for metric in metrics
+            ]
+            rows.append([site, name, *changes])
+    return TextTable(
+        title="Change against the baseline in %, with 95% paired bootstrap intervals (Table 3)",
+        headers=["site", "method", *(f"Δ {METRICS[metric]}" for metric in metrics)],
+        rows=rows,
+        left=2,
+    )
 
 
 def curves_table(result: dict[str, Any]) -> TextTable:
     trained_on = {"lr": "clicked requests", "baseline": "clicked and sampled others"}
-    keys = ("micro_auc", "auc_on_clicked_requests", "auc_on_all_requests")
-    rows = [
-        [trained_on[point["method"]], f"{point['clicked_requests']:,}", *(number(point[key]) for key in keys)]
-        for point in result["learning_curves"]
+    columns = [
+        _Column("clicked_requests", "clicked requests", ","),
+        _Column("micro_auc", "microAUC"),
+        _Column("auc_on_clicked_requests", "AUC, clicked requests"),
+        _Column("auc_on_all_requests", "AUC, all requests"),
     ]
-    headers = ["trained on", "clicked requests", "microAUC", "AUC, clicked requests", "AUC, all requests"]
-    return TextTable("Learning curves of logistic regression (Figure 2)", headers, rows)
+    return TextTable(
+        title="Learning curves of logistic regression (Figure 2)",
+        headers=["trained on", *_headers(columns)],
+        rows=[[trained_on[point["method"]], *_cells(point, columns)] for point in result["learning_curves"]],
+    )
 
 
 def settings_tables(details: dict[str, Any]) -> list[TextTable]:
-    gains = details.get("gain_by_setting", {})
-    rows = [
-        [group, *(number(own[group], "+.2f") for own in gains.values())]
-        for group in details.get("gain_by_group", ())
-    ]
+    """Returns the table of gains by kind of advertising, if the log has several kinds."""
+    gain_by_setting = details.get("gain_by_setting")
+    if not gain_by_setting:
+        return []
+    rows = []
+    for group in details.get("gain_by_group", ()):
+        cells = [number(gains[group], "+.2f") for gains in gain_by_setting.values()]
+        rows.append([group, *cells])
     title = "Rise in log loss when a feature group is shuffled, %, by kind of advertising (Dave's section 5)"
-    return [TextTable(title, ["group", *gains], rows)] if gains else []
+    return [TextTable(title=title, headers=["group", *gain_by_setting], rows=rows)]
 
 
 def judgments_table(result: dict[str, Any]) -> TextTable:
-    title = f"{result['queries']:,} queries with an ad of grade {result['relevant_from']:g} or more"
-    cells = [
-        number(result["recall_at_100"]),
-        number(result["ndcg_at_10"]),
-        number(result["empty_share"], ".2%"),
+    columns = [
+        _Column("recall_at_100", "recall@100"),
+        _Column("ndcg_at_10", "NDCG@10"),
+        _Column("empty_share", "left empty", ".2%"),
     ]
-    return TextTable(title, ["recall@100", "NDCG@10", "left empty"], [cells], 0)
+    return TextTable(
+        title=f"{result['queries']:,} queries with an ad of grade {result['relevant_from']:g} or more",
+        headers=_headers(columns),
+        rows=[_cells(result, columns)],
+        left=0,
+    )
 
 
 def cold_start_table(result: dict[str, Any]) -> TextTable:
-    forms = {
-        "rmse": ".5f",
-        "kl_divergence": ".5f",
-        "improvement": "+.2f",
-        "p_value": ".3f",
-        "log_loss_improvement": "+.2f",
-    }
-    rows = [
-        [name, *(number(own[key], form) for key, form in forms.items())]
-        for name, own in result["feature_sets"].items()
+    columns = [
+        _Column("rmse", "RMSE", ".5f"),
+        _Column("kl_divergence", "KL divergence", ".5f"),
+        _Column("improvement", "improvement %", "+.2f"),
+        _Column("p_value", "p", ".3f"),
+        _Column("log_loss_improvement", "log loss gain %", "+.2f"),
     ]
-    title = f"{result['held_out_ads']:,} ads held out (Dave's Table 1)"
     return TextTable(
-        title, ["features", "RMSE", "KL divergence", "improvement %", "p", "log loss gain %"], rows
+        title=f"{result['held_out_ads']:,} ads held out (Dave's Table 1)",
+        headers=["features", *_headers(columns)],
+        rows=[[name, *_cells(measures, columns)] for name, measures in result["feature_sets"].items()],
     )
 
 
 def comparison_tables(result: dict[str, Any]) -> list[TextTable]:
+    """Returns the tables of a comparison, with the main one last."""
     if "feature_sets" in result:
         return [cold_start_table(result)]
     return [
@@ -145,51 +185,46 @@ def comparison_tables(result: dict[str, Any]) -> list[TextTable]:
 
 
 def comparison_notes(result: dict[str, Any]) -> list[str]:
-    return [f"{name} is left out. {reason}" for name, reason in result.get("skipped", {}).items()] + result[
-        "notes"
-    ]
+    skipped = [f"{name} is left out. {reason}" for name, reason in result.get("skipped", {}).items()]
+    return skipped + result["notes"]
 
 
 def what_if_table(result: dict[str, Any]) -> TextTable:
-    def cells(own: dict[str, Any], sign: str = "") -> list[str]:
-        forms = {"clicks": f"{sign},.1f", "revenue": f"{sign},.2f"}
+    def cells(estimate: dict[str, Any], sign: str = "") -> list[str]:
         return [
-            "-"
-            if own[name] is None
-            else "{:{f}} [{:{f}}, {:{f}}]".format(own[name], *own[f"{name}_interval"], f=form)
-            for name, form in forms.items()
+            number_with_interval(estimate["clicks"], estimate["clicks_interval"], f"{sign},.1f"),
+            number_with_interval(estimate["revenue"], estimate["revenue_interval"], f"{sign},.2f"),
         ]
 
-    rows = [
-        [
-            name,
-            estimator.replace("_", " "),
-            *cells(own),
-            f"{policy['effective_sample_size']:,.0f}",
-            f"{policy['unsupported_share']:.1%}",
-        ]
-        for name, policy in (("what if", result), ("current", result.get("current")))
-        if policy
-        for estimator, own in policy["estimates"].items()
-    ]
+    policies = {"what if": result}
+    if result.get("current"):
+        policies["current"] = result["current"]
+    rows = []
+    for name, policy in policies.items():
+        support = [f"{policy['effective_sample_size']:,.0f}", f"{policy['unsupported_share']:.1%}"]
+        for estimator, estimate in policy["estimates"].items():
+            rows.append([name, estimator.replace("_", " "), *cells(estimate), *support])
     if "change" in result:
-        rows.append(["change", rows[0][1], *cells(result["change"], "+"), "", ""])
+        first_estimator = next(iter(result["estimates"]))
+        rows.append(["change", first_estimator.replace("_", " "), *cells(result["change"], "+"), "", ""])
     title = f"{result['requests']:,} requests that had {result['logged_clicks']:,} clicks, with 95% intervals"
-    return TextTable(
-        title, ["", "estimate", "clicks", "revenue", "effective rows", "not in the log"], rows, 2
-    )
+    headers = ["", "estimate", "clicks", "revenue", "effective rows", "not in the log"]
+    return TextTable(title=title, headers=headers, rows=rows, left=2)
 
 
 def keyword_systems_table(result: dict[str, Any]) -> TextTable:
-    keys = ("p_at_1", "p_at_3", "p_at_5", "f1_at_10")
-    rows = [
-        [
-            name,
-            *(number(own[key], ".3f") for key in keys),
-            own["against"] or "",
-            number(own["p_value"], ".3f"),
-        ]
-        for name, own in result["systems"].items()
+    columns = [
+        _Column("p_at_1", "P@1", ".3f"),
+        _Column("p_at_3", "P@3", ".3f"),
+        _Column("p_at_5", "P@5", ".3f"),
+        _Column("f1_at_10", "F1@10", ".3f"),
     ]
-    headers = ["system", "P@1", "P@3", "P@5", "F1@10", "P@5 against", "p"]
-    return TextTable(f"{result['documents']:,} documents, five folds (Dave's Table 3)", headers, rows)
+    rows = [
+        [name, *_cells(system, columns), system["against"] or "", number(system["p_value"], ".3f")]
+        for name, system in result["systems"].items()
+    ]
+    return TextTable(
+        title=f"{result['documents']:,} documents, five folds (Dave's Table 3)",
+        headers=["system", *_headers(columns), "P@5 against", "p"],
+        rows=rows,
+    )
