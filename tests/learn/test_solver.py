@@ -1,3 +1,5 @@
+"""The solver against plain optimisers, and its derivatives against finite differences."""
+
 import numpy as np
 import pytest
 from scipy import optimize, sparse
@@ -13,10 +15,12 @@ from adrank.learn.objective import Objective
 
 
 def problem(rows=600, seed=0):
+    """Returns features, grades from 0 to 2, and groups of about eight rows."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(rows, 5)).astype(np.float32)
     grades = np.digitize(X @ rng.normal(size=5) + rng.normal(size=rows), [0.5, 2])
-    return X, grades, rng.integers(rows // 8, size=rows)
+    groups = rng.integers(rows // 8, size=rows)
+    return X, grades, groups
 
 
 def pair_differences(X, y, groups):
@@ -43,14 +47,15 @@ def test_weights_on_letor(public_data):
     assert PairwiseRanker(C=0.003).fit(X, y, groups).coef_ == pytest.approx(expected, abs=1e-5)
 
 
-def test_item_features_follow_the_rows_own():
+def test_item_features_come_after_the_row_features():
     X, y, groups = problem()
-    A = sparse.random_array((30, 12), density=0.2, rng=1, format="csr", dtype=np.float32)
+    item_features = sparse.random_array((30, 12), density=0.2, rng=1, format="csr", dtype=np.float32)
     items = np.random.default_rng(2).integers(30, size=len(y))
-    whole = np.hstack([X, A.toarray()[items]])
-    ranker = PairwiseRanker(C=0.1).fit(X, y, groups.astype(str), items, A)
-    assert ranker.coef_ == pytest.approx(liblinear_weights(pair_differences(whole, y, groups), 0.1), abs=1e-5)
-    assert ranker.predict(X, items, A) == pytest.approx(whole @ ranker.coef_)
+    joined = np.hstack([X, item_features.toarray()[items]])
+    expected = liblinear_weights(pair_differences(joined, y, groups), 0.1)
+    ranker = PairwiseRanker(C=0.1).fit(X, y, groups.astype(str), items, item_features)
+    assert ranker.coef_ == pytest.approx(expected, abs=1e-5)
+    assert ranker.predict(X, items, item_features) == pytest.approx(joined @ ranker.coef_)
 
 
 @pytest.mark.parametrize(
@@ -76,8 +81,18 @@ def test_threads_do_not_change_the_weights(monkeypatch):
     assert np.array_equal(*weights)
 
 
-LOSSES = [Loss(pairs=kind) for kind in (SQUARED_HINGE, LOGISTIC, SMOOTH_HINGE)]
-LOSSES += [
+def test_parameters_work_as_in_scikit_learn():
+    ranker = PairwiseRanker(C=0.5).set_params(loss="logistic")
+    assert clone(ranker).get_params() == {"C": 0.5, "loss": "logistic", "tol": None}
+    assert repr(ranker) == "PairwiseRanker(C=0.5, loss='logistic')"
+    with pytest.raises(ValueError, match="Invalid parameter 'alpha'"):
+        ranker.set_params(alpha=1)
+
+
+LOSSES = [
+    Loss(pairs=SQUARED_HINGE),
+    Loss(pairs=LOGISTIC),
+    Loss(pairs=SMOOTH_HINGE),
     Loss(points=SQUARED_HINGE),
     Loss(points=LOGISTIC),
     Loss(softmax=True),
@@ -88,23 +103,35 @@ LOSSES += [
 @pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: loss.name)
 def test_derivatives_match_differences(loss):
     rng = np.random.default_rng(0)
-    offsets = offsets_of(rng.integers(1, 7, 40))
-    rows, width = int(offsets[-1]), 20
+    requests = 40
+    items = 9
+    width = 20
+    offsets = offsets_of(rng.integers(1, 7, requests))
+    rows = int(offsets[-1])
 
-    def block(count):
+    def sparse_block(count):
         return Sparse.one_each(rng.integers(3, width, count), 0.7)
 
-    label, weight = (rng.random(rows) < 0.3).astype(np.float32), rng.integers(0, 4, rows).astype(np.float32)
-    dense, item = rng.normal(size=(3, rows)).astype(np.float32), rng.integers(9, size=rows).astype(INDEX)
-    design = Design([Shard(offsets, dense, block(rows), block(40), item, label, weight)], block(9), width)
-    objective = Objective(design, loss, 0.5, rng.random(width), rng.normal(size=width))
-    w, step = rng.normal(size=width) / 3, rng.normal(size=width) * 1e-6
-    (low, low_gradient), (high, high_gradient) = (objective.value_and_gradient(w + s * step) for s in (-1, 1))
-    gradient = objective.value_and_gradient(w)[1]
-    assert (high - low) / 2 == pytest.approx(gradient @ step, rel=1e-5)
-    assert (high_gradient - low_gradient) / 2 == pytest.approx(
-        objective.hessian_product(step), rel=1e-4, abs=1e-10
+    shard = Shard(
+        offsets=offsets,
+        label=(rng.random(rows) < 0.3).astype(np.float32),
+        weight=rng.integers(0, 4, rows).astype(np.float32),
+        dense=rng.normal(size=(3, rows)).astype(np.float32),
+        item=rng.integers(items, size=rows).astype(INDEX),
+        by_row=sparse_block(rows),
+        by_request=sparse_block(requests),
     )
+    design = Design(shards=[shard], items=sparse_block(items), width=width)
+    objective = Objective(design, loss, C=0.5, penalty=rng.random(width), centre=rng.normal(size=width))
+    weights = rng.normal(size=width) / 3
+    step = rng.normal(size=width) * 1e-6
+
+    low, low_gradient = objective.value_and_gradient(weights - step)
+    high, high_gradient = objective.value_and_gradient(weights + step)
+    _, gradient = objective.value_and_gradient(weights)
+    product = objective.hessian_product(step)
+    assert (high - low) / 2 == pytest.approx(gradient @ step, rel=1e-5)
+    assert (high_gradient - low_gradient) / 2 == pytest.approx(product, rel=1e-4, abs=1e-10)
 
 
 def test_bad_input_is_named():

@@ -1,3 +1,5 @@
+"""Our own prediction from trees, against LightGBM's."""
+
 import lightgbm
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from adrank.learn.forest import LEAVES, Trees
 
 @pytest.fixture(scope="module")
 def grown():
+    """Returns a LightGBM model, and awkward rows to predict."""
     rng = np.random.default_rng(0)
 
     def rows(count, gaps):
@@ -21,22 +24,21 @@ def grown():
     settings = {"objective": "binary", "num_leaves": LEAVES, "verbosity": -1, "min_data_per_group": 20}
     booster = lightgbm.train(settings, lightgbm.Dataset(X, y, categorical_feature=[3]), 30)
     # Gaps where training had none, categories that it never met, and the thresholds themselves.
-    asked = rows(1500, gaps=range(4))
-    asked[:50, 3] = rng.integers(40, 200, 50)
-    thresholds = (
-        booster.trees_to_dataframe().query("split_feature == 'Column_1'")["threshold"].to_numpy(float)
-    )
-    asked[50 : 50 + len(thresholds), 1] = thresholds
-    return booster, asked
+    unseen = rows(1500, gaps=range(4))
+    unseen[:50, 3] = rng.integers(40, 200, 50)
+    splits = booster.trees_to_dataframe().query("split_feature == 'Column_1'")
+    thresholds = splits["threshold"].to_numpy(float)
+    unseen[50 : 50 + len(thresholds), 1] = thresholds
+    return booster, unseen
 
 
 def test_the_kernel_predicts_as_lightgbm_does(grown):
     booster, X = grown
     trees = Trees.from_lightgbm(booster.dump_model())
-    assert set(trees.forest.splits[:, 1]) == {0, 1, 2}
-    assert trees.predict(np.ascontiguousarray(X.T)) == pytest.approx(
-        booster.predict(X, raw_score=True), abs=1e-9
-    )
+    _, rules, _ = trees.forest.splits.T
+    assert set(rules) == {0, 1, 2}
+    expected = booster.predict(X, raw_score=True)
+    assert trees.predict(np.ascontiguousarray(X.T)) == pytest.approx(expected, abs=1e-9)
 
 
 def test_contributions_add_up_to_the_prediction_less_a_constant(grown):

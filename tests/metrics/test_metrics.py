@@ -1,3 +1,5 @@
+"""The metrics against sums by hand, scikit-learn and theory."""
+
 from math import log
 
 import numpy as np
@@ -16,10 +18,12 @@ def test_micro_metrics_by_hand():
         ("r1", "c", 0, 0.1),
         ("r2", "a", 0, 0.5),
         ("r2", "b", 0, 0.1),
+        ("r3", "a", 1, 0.3),
+        ("r3", "b", 1, 0.1),
     ]
-    rows += [("r3", "a", 1, 0.3), ("r3", "b", 1, 0.1)]
     result = adrank.evaluate(pl.DataFrame(rows, ["request_id", "ad_id", "click", "ctr"], orient="row"))
-    assert (result["micro_auc"], result["all_clicked_requests"]) == (0.75, 1)
+    assert result["micro_auc"] == 0.75
+    assert result["all_clicked_requests"] == 1
     assert result["micro_mse"] == pytest.approx(((0.36 + 0.16 + 0.04) / 3 + (0.25**2 + 0.75**2) / 2) / 2)
     assert result["micro_log_loss"] == pytest.approx((-log(0.4 * 0.6 * 0.8) / 3 - log(0.75 * 0.25) / 2) / 2)
     assert result["calibration"] == pytest.approx(1.5 / 3)
@@ -27,17 +31,18 @@ def test_micro_metrics_by_hand():
 
 def test_counted_rows_measure_as_scikit_learn_measures_single_ones():
     rng = np.random.default_rng(0)
-    ctr, shown = rng.integers(1, 9, 200) / 20, rng.integers(1, 30, 200)
-    clicks = rng.binomial(shown, ctr)
-    result = adrank.evaluate(
-        pl.DataFrame({"ad_id": range(200), "impressions": shown, "clicks": clicks, "CTR": ctr})
-    )
-    y, p = np.concatenate([np.arange(n) < c for n, c in zip(shown, clicks, strict=True)]), ctr.repeat(shown)
-    assert result["auc"] == pytest.approx(roc_auc_score(y, p))
-    assert result["log_loss"] == pytest.approx(log_loss(y, p))
-    assert result["normalized_entropy"] == pytest.approx(
-        log_loss(y, p) / log_loss(y, np.full(len(y), y.mean()))
-    )
+    ctr = rng.integers(1, 9, 200) / 20
+    impressions = rng.integers(1, 30, 200)
+    clicks = rng.binomial(impressions, ctr)
+    counted = pl.DataFrame({"ad_id": range(200), "impressions": impressions, "clicks": clicks, "CTR": ctr})
+    result = adrank.evaluate(counted)
+
+    labels = np.concatenate([np.arange(impressions[row]) < clicks[row] for row in range(200)])
+    predicted = ctr.repeat(impressions)
+    entropy = log_loss(labels, np.full(len(labels), labels.mean()))
+    assert result["auc"] == pytest.approx(roc_auc_score(labels, predicted))
+    assert result["log_loss"] == pytest.approx(log_loss(labels, predicted))
+    assert result["normalized_entropy"] == pytest.approx(log_loss(labels, predicted) / entropy)
     assert result["micro_auc"] is None
 
 

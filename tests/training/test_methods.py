@@ -17,10 +17,9 @@ def trained(request, split, tables):
 
 def test_scores_follow_the_truth(trained, split):
     rows = trained.predict(split[1]).with_columns(truth=pl.col("true_q").log())
-    within = rows.select(
-        (pl.col(name) - pl.col(name).mean().over("request_id")) for name in ("score", "truth")
-    )
-    assert np.corrcoef(within.to_numpy().T)[0, 1] > 0.55
+    both = pl.col("score", "truth")
+    within_requests = rows.select(both - both.mean().over("request_id"))
+    assert within_requests.select(pl.corr("score", "truth")).item() > 0.55
     if trained.method != "lr":
         assert rows["ctr"].sum() / rows["true_ctr"].sum() == pytest.approx(1, abs=0.12)
 
@@ -40,20 +39,20 @@ def test_unknown_things_are_ordinary(trained):
 
 
 @pytest.mark.parametrize(
-    "asked", [{"query": "Budget dog food", "site": "search"}, {"page_id": "p3", "site": "news"}]
+    "context", [{"query": "Budget dog food", "site": "search"}, {"page_id": "p3", "site": "news"}]
 )
-def test_rank_and_predict_agree_with_more_candidates_than_slots(trained, asked):
-    request = {"page": {"id": asked.get("page_id")}, "query": asked.get("query"), "site": asked["site"]}
+def test_rank_and_predict_agree_with_more_candidates_than_slots(trained, context):
+    request = {"page": {"id": context.get("page_id")}, "query": context.get("query"), "site": context["site"]}
     ads = trained.rank(request, user_id="u2", slots=5).ads
-    shown = [
-        {"request_id": "r", "user_id": "u2", "ad_id": ad.ad_id, "position": ad.position} | asked for ad in ads
-    ]
+    shared = {"request_id": "r", "user_id": "u2", **context}
+    shown = [{**shared, "ad_id": ad.ad_id, "position": ad.position} for ad in ads]
     rows = trained.predict(pl.DataFrame(shown))
     assert rows["ctr"].to_list() == pytest.approx([ad.ctr for ad in ads], rel=1e-9)
-    value = expit(rows["score"].to_numpy()) * [ad.bid for ad in ads]
-    assert [ad.price for ad in ads[:4]] == pytest.approx(
-        value[1:] / expit(rows["score"][:4].to_numpy()), abs=1e-6
-    )
+
+    quality = expit(rows["score"].to_numpy())
+    value = quality * [ad.bid for ad in ads]
+    second_prices = value[1:] / quality[:4]
+    assert [ad.price for ad in ads[:4]] == pytest.approx(second_prices, abs=1e-6)
 
 
 def test_row_order_and_threads_change_nothing(model, split, tables, monkeypatch):
@@ -66,14 +65,14 @@ def test_row_order_and_threads_change_nothing(model, split, tables, monkeypatch)
 
 
 def true_loss(model, log):
+    """Returns the model's expected log loss under the true click rates."""
     return log_losses(log["true_ctr"].to_numpy(), model.predict(log)["ctr"].to_numpy()).mean()
 
 
 def test_auto_is_closer_to_the_truth_than_the_papers_methods(model, split, tables):
     for method in ("baseline", "pairwise"):
-        assert true_loss(model, split[1]) < true_loss(
-            adrank.train(split[0], **tables, method=method), split[1]
-        )
+        papers_model = adrank.train(split[0], **tables, method=method)
+        assert true_loss(model, split[1]) < true_loss(papers_model, split[1])
 
 
 def test_trees_find_what_a_linear_model_cannot():
@@ -87,9 +86,9 @@ def test_trees_find_what_a_linear_model_cannot():
     fresh = log.with_columns(pl.col("x").reverse())
     rates = model.predict(fresh).group_by(pl.col("x") * pl.col("y") > 0).agg(pl.col("ctr").mean())
     assert rates["ctr"].sort().to_list() == pytest.approx([0.05, 0.4], abs=0.025)
-    asked = pl.DataFrame({"ad_id": [1], "x": 1.0, "y": 1.0})
+    row = pl.DataFrame({"ad_id": [1], "x": 1.0, "y": 1.0})
     (ad,) = model.rank(candidates=[1], context={"X": 1, "y": "1.0"}, explain=True).ads
-    assert ad.ctr == pytest.approx(model.predict(asked)["ctr"][0])
+    assert ad.ctr == pytest.approx(model.predict(row)["ctr"][0])
     assert ad.explanation["features"][0]["name"] in ("context x", "context y")
 
 
@@ -117,23 +116,26 @@ def test_logs_without_pairs_give_probabilities(planted, form):
 def test_on_small_logs_of_noise_auto_stays_at_the_rate_by_position(planted):
     ratios = []
     for seed in range(6):
-        log = planted(requests=300, seed=seed)[0].with_columns(pl.col("ad_id").shuffle(seed).over("position"))
+        log, _ = planted(requests=300, seed=seed)
+        log = log.with_columns(pl.col("ad_id").shuffle(seed).over("position"))
         log = log.unique(["request_id", "ad_id"], keep="first", maintain_order=True)
-        fresh = planted(requests=3000, seed=99)[0].with_columns(pl.col("true_ctr").mean().over("position"))
-        by_position = (
-            log.group_by("position").agg(pl.col("click").mean()).sort("position")["click"].to_numpy()
-        )
-        plain = log_losses(fresh["true_ctr"].to_numpy(), by_position[fresh["position"] - 1])
-        ratios.append(true_loss(adrank.train(log), fresh) / plain.mean())
-    assert np.mean(ratios) < 1.002 and max(ratios) < 1.01
+        fresh, _ = planted(requests=3000, seed=99)
+        fresh = fresh.with_columns(pl.col("true_ctr").mean().over("position"))
+        by_position = log.group_by("position").agg(pl.col("click").mean()).sort("position")
+        position_ctr = by_position["click"].to_numpy()[fresh["position"] - 1]
+        position_loss = log_losses(fresh["true_ctr"].to_numpy(), position_ctr).mean()
+        ratios.append(true_loss(adrank.train(log), fresh) / position_loss)
+    assert np.mean(ratios) < 1.002
+    assert max(ratios) < 1.01
 
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("requests", [1, 2, 5])
 def test_the_smallest_logs_train(method, requests):
-    rows = [
-        (request, ad, int(request == 0 and ad == "a"), request) for request in range(requests) for ad in "ab"
-    ]
+    rows = []
+    for request in range(requests):
+        rows.append((request, "a", int(request == 0), request))
+        rows.append((request, "b", 0, request))
     log = pl.DataFrame(rows, ["request_id", "ad_id", "click", "time"], orient="row")
     assert adrank.train(log, method=method).predict(log)["ctr"].is_between(0.005, 0.9).all()
 
@@ -146,41 +148,40 @@ def test_a_change_of_level_in_the_last_quarter_is_followed_once(method, early, l
     log = pl.DataFrame(
         {"request_id": request, "time": request, "ad_id": np.arange(40_000) % 50, "click": click}
     )
-    assert adrank.train(log, method=method).predict(log[-1000:])["ctr"].mean() == pytest.approx(
-        late, rel=0.15
-    )
+    model = adrank.train(log, method=method)
+    assert model.predict(log[-1000:])["ctr"].mean() == pytest.approx(late, rel=0.15)
 
 
 def test_per_site_models_and_the_fall_back(planted):
-    log = planted(requests=9000, ads=20)[0]
+    log, _ = planted(requests=9000, ads=20)
     site = (
         pl.when(pl.col("request_id") < 50)
         .then(pl.lit("tiny"))
         .otherwise((pl.col("request_id") % 2).cast(pl.String))
     )
-    log = log.with_columns(site=site).with_columns(
-        ad_id=pl.when(site="1").then(19 - pl.col("ad_id")).otherwise("ad_id")
-    )
-    own, shared = (adrank.train(log, method="pairwise", per_site=flag) for flag in (True, False))
-    assert set(own.summary["site_models"]) == {"0", "1"}
-    assert [own.rank(site=site, candidates=[1, 18]).ads[0].ad_id for site in "01"] == ["18", "1"]
-    asked = pl.DataFrame({"ad_id": [3, 3], "site": ["tiny", "unseen"]})
-    assert own.predict(asked).equals(shared.predict(asked))
+    # The best ads of site 0 are the worst of site 1.
+    ad_id = pl.when(site="1").then(19 - pl.col("ad_id")).otherwise("ad_id")
+    log = log.with_columns(site=site).with_columns(ad_id=ad_id)
+    per_site = adrank.train(log, method="pairwise", per_site=True)
+    shared = adrank.train(log, method="pairwise", per_site=False)
+    assert set(per_site.summary["site_models"]) == {"0", "1"}
+    assert per_site.rank(site="0", candidates=[1, 18]).ads[0].ad_id == "18"
+    assert per_site.rank(site="1", candidates=[1, 18]).ads[0].ad_id == "1"
+    other_sites = pl.DataFrame({"ad_id": [3, 3], "site": ["tiny", "unseen"]})
+    assert per_site.predict(other_sites).equals(shared.predict(other_sites))
 
 
 def test_ads_alone_rank_by_relevance_under_the_prior():
     titles = ["red trail shoes", "shoes polish and brush kit", "garden hose"]
-    ads = (
-        adrank.train(ads=pl.DataFrame({"ad_id": titles, "title": titles}), prior_ctr=0.05)
-        .rank("trail shoes")
-        .ads
-    )
-    assert ads[0].ad_id == titles[0] and titles[2] not in [ad.ad_id for ad in ads]
+    model = adrank.train(ads=pl.DataFrame({"ad_id": titles, "title": titles}), prior_ctr=0.05)
+    ads = model.rank("trail shoes").ads
+    assert ads[0].ad_id == "red trail shoes"
+    assert "garden hose" not in [ad.ad_id for ad in ads]
     assert 0.01 < ads[0].ctr < 0.05
 
 
-@pytest.mark.parametrize(("name", "least"), [("ranklens", 0.77), ("yandex", 0.81)])
-def test_real_logs(public_data, name, least):
+@pytest.mark.parametrize(("name", "min_auc"), [("ranklens", 0.77), ("yandex", 0.81)])
+def test_real_logs(public_data, name, min_auc):
     ads = public_data / name / "ads.parquet"
     model = adrank.train(public_data / name / "train.parquet", ads=ads if ads.exists() else None)
-    assert model.evaluate(public_data / name / "test.parquet")["micro_auc"] > least
+    assert model.evaluate(public_data / name / "test.parquet")["micro_auc"] > min_auc
