@@ -1,4 +1,4 @@
-"""The logs that accuracy is measured on, each as train and test files under adrank's column names."""
+"""Writes the logs that accuracy is measured on, as train and test files under adrank's column names."""
 
 from pathlib import Path
 
@@ -10,6 +10,15 @@ from adrank.simulate.traffic import simulate
 REAL = ["ranklens", "yandex", "outbrain", "kdd2012"]
 SIMULATED = ["simulated", "one-slot"]
 SEED = 100
+RENAMED = {
+    "display_id": "request_id",
+    "clicked": "click",
+    "uuid": "user_id",
+    "document_id": "page_id",
+    "query_id": "query",
+}
+KEPT = ["request_id", "click", "user_id", "page_id", "ad_id", "query"]
+KEPT += ["position", "depth", "advertiser_id", "keyword_id"]
 
 
 def prepare(name, data, folder):
@@ -26,31 +35,33 @@ def _tables(name, data):
     if name in ("ranklens", "yandex"):
         return {path.stem: pl.read_parquet(path) for path in (Path(data) / name).glob("*.parquet")}
     if name in REAL:
-        log = pl.read_csv(Path(data) / name / "clicks.csv", infer_schema=False).drop_nulls("ad_id")
-        renamed = {
-            "display_id": "request_id",
-            "clicked": "click",
-            "uuid": "user_id",
-            "document_id": "page_id",
-        }
-        log = log.rename(renamed | {"query_id": "query"}, strict=False)
-        kept = [*renamed.values(), "ad_id", "query", "position", "depth", "advertiser_id", "keyword_id"]
-        log = log.select(column for column in kept if column in log)
-        log = log.with_columns(
-            pl.col("^(click|position|depth)$").cast(pl.Int32), pl.col("user_id").replace("0", None)
-        )
-        unit = (
-            log["request_id"].rank("dense").to_numpy() - 1 if "request_id" in log else np.arange(log.height)
-        )
-        tested = pl.Series((np.random.default_rng(SEED).random(log.height) < 0.25)[unit])
-        return {"train": log.filter(~tested), "test": log.filter(tested)}
-    market = simulate(170_000, 50_000, SEED) if name == "simulated" else simulate(1_400_000, 5_000, SEED)
+        return _split_at_random(Path(data) / name / "clicks.csv")
+    return _simulated_tables(one_slot=name == "one-slot")
+
+
+def _split_at_random(path):
+    """Reads a public click log, and holds out a random quarter of its requests."""
+    log = pl.read_csv(path, infer_schema=False).drop_nulls("ad_id").rename(RENAMED, strict=False)
+    log = log.select(column for column in KEPT if column in log)
+    log = log.with_columns(
+        pl.col("^(click|position|depth)$").cast(pl.Int32),
+        pl.col("user_id").replace("0", None),
+    )
+    request = log["request_id"].rank("dense").to_numpy() - 1 if "request_id" in log else np.arange(log.height)
+    held_out = np.random.default_rng(SEED).random(log.height) < 0.25
+    is_test = pl.Series(held_out[request])
+    return {"train": log.filter(~is_test), "test": log.filter(is_test)}
+
+
+def _simulated_tables(one_slot):
+    """Simulates a market and holds out its last quarter. `one_slot` keeps the top ads, at a 0.1% rate."""
+    market = simulate(1_400_000, 5_000, SEED) if one_slot else simulate(170_000, 50_000, SEED)
     log = market.log.hstack(market.truth.select("true_ctr", "true_q"))
-    if name == "one-slot":
+    if one_slot:
         log = log.filter(position=1)
         rate = log["true_ctr"] * 0.001 / log["true_ctr"].mean()
         click = pl.Series(np.random.default_rng(SEED).random(log.height) < rate.to_numpy()).cast(pl.Int8)
         log = log.with_columns(true_ctr=rate, true_q=rate, click=click)
-    tested = log["time"] >= log["time"][log.height * 3 // 4]
+    is_test = log["time"] >= log["time"][log.height * 3 // 4]
     tables = {"ads": market.ads, "users": market.users, "pages": market.pages}
-    return tables | {"train": log.filter(~tested), "test": log.filter(tested)}
+    return tables | {"train": log.filter(~is_test), "test": log.filter(is_test)}
