@@ -96,7 +96,7 @@ def _keep_rates(batch: Batch, share_of_log: float) -> np.ndarray:
     clicked = batch.label > 0
     wanted_skips = max(SKIPS_PER_CLICK * int(clicked.sum()), MIN_SKIPS * share_of_log)
     rates = np.ones(batch.rows)
-    rates[~clicked] = min(1, wanted_skips / max((~clicked).sum(), 1))
+    rates[~clicked] = min(1, wanted_skips / max(int((~clicked).sum()), 1))
     rates *= min(1, MAX_ROWS * share_of_log / rates.sum())
     return rates
 
