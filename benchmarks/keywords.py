@@ -19,7 +19,7 @@ import yake
 
 import adrank
 from adrank.decision.request import Page
-from adrank.features.encoding import category_columns
+from adrank.features.categories import category_columns
 from adrank.io.decoding import read_page
 from adrank.keywords import tokens
 from adrank.keywords.comparison import MEASURES, measures

@@ -37,7 +37,7 @@ def model(data):
     changed = bytearray(SAMPLE)
     changed[offset : offset + len(patch)] = patch
     changed[CHECKSUM] = struct.pack("<Q", xxh3_64_intdigest(changed[CHECKSUM.stop :]))
-    container.unpack(changed, ModelArtifact, container.MODEL, "fuzzed")
+    container.from_bytes(changed, ModelArtifact, container.MODEL, "fuzzed")
 
 
 def token(data):
@@ -67,7 +67,7 @@ def run(data):
 
 # Only single functions are instrumented, because numba cannot compile instrumented code.
 for function in (
-    container.unpack,
+    container.from_bytes,
     seconds_of,
     TokenCodec.open,
     keywords.parse,

@@ -1,4 +1,4 @@
-"""Saves a small simulated model in the current format, with its answers, for tests/test_model_file.py.
+"""Saves a small simulated model in the current format, with its answers, for tests/models.
 
 Run it once for each new format version. Earlier samples are never replaced.
 """
@@ -16,12 +16,13 @@ import adrank
 from adrank.io.container import MODEL
 from adrank.simulate.traffic import simulate
 
-STEM = Path(__file__).parents[1] / "tests" / "models" / f"format-{MODEL.version}"
+STEM = Path(__file__).parents[1] / "tests" / "samples" / f"format-{MODEL.version}"
 
 
 def main():
-    market, rng = simulate(8_000, 40, seed=1), np.random.default_rng(0)
-    ads = market.ads.with_columns(negative_keywords=pl.lit("free"), status=pl.lit("active"))
+    market = simulate(8_000, 40, seed=1)
+    rng = np.random.default_rng(0)
+    ads = market.ads.with_columns(negative_keywords=pl.lit("free"), status=pl.lit("active"), total_budget=1.0)
     log = market.log.join(ads.select("ad_id", "price"), on="ad_id", maintain_order="left").with_columns(
         user_id=pl.col("user_id").str.head(2),
         query=pl.col("query").str.split(" ").list.last(),
@@ -33,7 +34,7 @@ def main():
     log = log.with_columns(x=x, y=y, click=rng.random(log.height) < 0.05 + 0.3 * (x * y > 0) + 0.3 * cheapest)
     words = sorted({"?", *" ".join(ads["keywords"]).split()})
     with tempfile.TemporaryDirectory() as folder:
-        Tokenizer(models.WordLevel({word: at for at, word in enumerate(words)}, "?")).save(
+        Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "?")).save(
             f"{folder}/tokenizer.json"
         )
         save_file(
@@ -43,13 +44,14 @@ def main():
         tables = {"ads": ads, "users": market.users.head(9), "pages": market.pages.head(9)}
         model = adrank.train(log, **tables, features=["x", "y"], embeddings=folder)
     common = {"request_id": "r", "user_id": "u1", "site": "news", "context": {"x": 1, "y": 1}, "slots": 4}
-    asked = [
+    requests = [
         {},
         {"query": ads["keywords"][0]},
         {"page": {"text": ads["title"][1]}},
         {"candidates": ["a3", "a4"]},
     ]
-    answers = [{"request": common | one, "decision": model.rank(common | one).to_dict()} for one in asked]
+    requests = [common | request for request in requests]
+    answers = [{"request": request, "decision": model.rank(request).to_dict()} for request in requests]
     with STEM.with_suffix(".json").open("x", encoding="utf-8") as file:
         file.write(json.dumps(answers) + "\n")
     model.save(STEM.with_suffix(".adrank"))

@@ -1,4 +1,4 @@
-"""Saves a small state folder in the current formats, with its totals, for tests/serving/test_stored_state.py.
+"""Saves a small state folder in the current formats, with its totals, for tests/server.
 
 Run it once for each new version of the ledger or the log. Earlier samples are never replaced. Its secrets are
 made here and guard nothing.
@@ -15,10 +15,10 @@ from starlette.testclient import TestClient
 import adrank
 from adrank.billing.spending import spending
 from adrank.events import log as event_log
-from adrank.io.database import connection as database
+from adrank.io.database import schema
 from adrank.io.state import State
+from adrank.server.app import application
 from adrank.server.operations import credit_click
-from adrank.server.routes import application
 from adrank.server.settings import Settings
 from adrank.server.supervisor import Supervisor
 from adrank.server.worker import Worker
@@ -27,8 +27,8 @@ NOW = 1_773_489_600.0
 TARGET = (
     Path(__file__).parents[1]
     / "tests"
-    / "states"
-    / f"ledger-{database.FORMAT_VERSION}-log-{event_log.FORMAT_VERSION}"
+    / "samples"
+    / f"ledger-{schema.FORMAT_VERSION}-log-{event_log.FORMAT_VERSION}"
 )
 
 
@@ -38,10 +38,12 @@ def main(folder):
     )
     adrank.train(ads=ads, retrieval=["words"]).save(folder / "model")
     state = State.prepare(folder / "state", None, "Asia/Tokyo")
-    Supervisor(state, folder / "model").start(NOW)
+    Supervisor(state, folder / "model").start()
     worker = Worker(Settings(str(state.folder), explore=0, clock=lambda: NOW))
     with TestClient(application(worker), headers={"Authorization": "Bearer key"}) as http:
         http.put("/v1/ads/c", json={"title": "Red shoes", "bid": 0.3, "frequency_cap": 1})
+        http.put("/v1/advertisers/acme/campaigns/Brand", json={"daily_budget": 2, "status": "paused"})
+        http.post("/v1/advertisers/acme/top-ups", json={"amount": 20, "reference": "r1"})
         requests = [{"query": "red shoes", "user_id": "u1", "site": "news"}, {"page": {"text": "Red shoes"}}]
         tokens = [
             ad["token"] for request in requests for ad in http.post("/v1/rank", json=request).json()["ads"]

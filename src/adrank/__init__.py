@@ -9,13 +9,13 @@ if TYPE_CHECKING:
     from adrank.api.keywords import train_keywords as train_keywords
     from adrank.api.model import Model as Model
     from adrank.api.model import load as load
+    from adrank.api.training import train as train
     from adrank.core.errors import InputError as InputError
     from adrank.decision.request import Decision as Decision
     from adrank.evaluation.compare import compare as compare
     from adrank.evaluation.logs import evaluate as evaluate
     from adrank.learn.ranker import PairwiseRanker as PairwiseRanker
     from adrank.social.network import Network as Network
-    from adrank.training.train import train as train
 
 __version__ = "0.1.0"
 
@@ -32,7 +32,7 @@ _HOMES = {
     "train_keywords": "api.keywords",
     "evaluate": "evaluation.logs",
     "load": "api.model",
-    "train": "training.train",
+    "train": "api.training",
 }
 __all__ = list(_HOMES)
 

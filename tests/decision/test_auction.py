@@ -1,4 +1,5 @@
 from fractions import Fraction
+from itertools import pairwise, starmap
 
 import numpy as np
 import polars as pl
@@ -7,7 +8,8 @@ import pytest
 import adrank
 from adrank.core.money import NO_MONEY
 from adrank.core.ragged import offsets_of
-from adrank.decision.auction import Bidders, run_auctions
+from adrank.decision.auction import run_auctions
+from adrank.decision.bid import Bidders
 
 
 def plain_auction(q, bids, advertisers, slots, floor):
@@ -30,16 +32,20 @@ def plain_auction(q, bids, advertisers, slots, floor):
 def test_prices_match_a_plain_auction(floor, ties):
     rng = np.random.default_rng(floor)
     offsets = offsets_of(rng.integers(0, 12, 400))
-    rows, slots = int(offsets[-1]), rng.integers(0, 6, 400)
+    rows = int(offsets[-1])
+    slots = rng.integers(0, 6, 400)
     q = rng.integers(1, 5, rows) / 16 if ties else rng.uniform(1e-4, 0.5, rows)
     bids = rng.integers(0, 5, rows) * 200_000 if ties else rng.integers(0, 10**6, rows)
     bids[rng.random(rows) < 0.1] = NO_MONEY
     advertisers = rng.integers(1, 9, rows).astype(np.uint64)
     outcome = run_auctions(Bidders(offsets, q, bids, advertisers, np.arange(rows)), slots, floor)
-    for auction, own in enumerate(map(slice, offsets[:-1], offsets[1:])):
-        position, price = outcome.position[own], outcome.price[own]
+    for auction, span in enumerate(starmap(slice, pairwise(offsets))):
+        position = outcome.position[span]
+        price = outcome.price[span]
         shown = sorted(np.flatnonzero(position > 0), key=position.__getitem__)
-        expected = plain_auction(q[own].tolist(), bids[own].tolist(), advertisers[own], slots[auction], floor)
+        expected = plain_auction(
+            q[span].tolist(), bids[span].tolist(), advertisers[span], slots[auction], floor
+        )
         assert [(row, price[row]) for row in shown] == expected
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import adrank
 from adrank.decision import pages
+from adrank.decision.engine import Engine
 from adrank.io.decoding import read_page
 from adrank.io.taxonomy import read_taxonomy
 from adrank.text.pages import page_text
@@ -46,13 +47,13 @@ def test_an_ad_that_bids_on_a_pages_keyword_is_found():
 
 def test_pages_are_read_once_and_the_cache_is_bounded(model, market, monkeypatch):
     monkeypatch.setattr(pages, "CACHED_PAGES", 2)
-    reader = pages.PageReader(model.artifact)
-    first = reader.see(pages.Page(html=HTML))
-    assert reader.see(pages.Page(html=HTML)) is first
-    known = [reader.see(pages.Page(id=f"p{number}")) for number in (1, 2)]
-    assert len(reader.cache) == 2 and reader.see(pages.Page(html=HTML)) is not first
+    reader = Engine(model.artifact).pages
+    first = reader.read(pages.Page(html=HTML))
+    assert reader.read(pages.Page(html=HTML)) is first
+    known = [reader.read(pages.Page(id=f"p{number}")) for number in (1, 2)]
+    assert len(reader._cache) == 2 and reader.read(pages.Page(html=HTML)) is not first
     row = market.pages.row(0, named=True)
-    assert known[0].keywords == reader.see(pages.Page(title=row["title"], text=row["text"])).keywords != []
+    assert known[0].keywords == reader.read(pages.Page(title=row["title"], text=row["text"])).keywords != []
 
 
 @pytest.mark.parametrize(

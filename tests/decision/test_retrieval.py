@@ -8,7 +8,12 @@ from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models
 
 import adrank
-from adrank.decision.request import parse_request
+from adrank.decision.engine import Conditions
+from adrank.decision.parse import encode_requests, parse
+from adrank.decision.pipeline import decide
+from adrank.decision.request import Request
+from adrank.index.delivery import AccountArrays
+from adrank.index.eligibility import Eligibility
 from adrank.index.lexical import WEIGHT_SCALE, search_words
 from adrank.index.nearest import search_vectors
 from adrank.text.embeddings import SHIPPED
@@ -16,7 +21,7 @@ from adrank.text.embeddings import SHIPPED
 
 def model_of(**columns):
     count = max(len(values) for values in columns.values() if isinstance(values, list))
-    return adrank.train(ads=pl.DataFrame({"ad_id": [f"a{at}" for at in range(count)], **columns}))
+    return adrank.train(ads=pl.DataFrame({"ad_id": [f"a{row}" for row in range(count)], **columns}))
 
 
 def shown(model, query=None, **request):
@@ -39,8 +44,8 @@ def many():
     def texts(count, longest):
         picks = words[rng.choice(len(words), (count, longest), p=odds / odds.sum())]
         return [
-            " ".join(own[:length])
-            for own, length in zip(picks, rng.integers(1, longest + 1, count), strict=True)
+            " ".join(row[:length])
+            for row, length in zip(picks, rng.integers(1, longest + 1, count), strict=True)
         ]
 
     return model_of(title=texts(20_000, 8), bid=rng.choice([0.1, 1, 2], 20_000)), texts(60, 6)
@@ -52,35 +57,39 @@ def test_the_pruned_search_gives_exactly_an_exhaustive_scans_ads(many, floor, co
     inventory = model.artifact.inventory
     index = inventory.by_words
     for query in queries:
-        encoded = model._decider.encode(
-            [model._decider.check(parse_request({"query": query, "floor": floor}))]
-        )
-        (_, words, _), shares = encoded.tables.query.texts.terms
+        texts, eligibility = search_inputs(model, query, floor)
+        (_, words, _), shares = texts.terms
         scores = np.zeros(len(inventory), np.int64)
         for word, share in zip(words, shares.tolist(), strict=True):
             span = slice(*index.offsets[word : word + 2]) if word < len(index.bounds) else slice(0)
             scores[index.ads[span]] += (int(share * WEIGHT_SCALE) + 1) * index.impacts[span].astype(np.int64)
-        scores *= inventory.bids[: len(scores)] >= floor * 1e6
+        scores *= inventory.ads.numbers["bid"] >= floor * 1e6
         expected = np.argsort(-scores, kind="stable")[: min(count, np.count_nonzero(scores))]
-        assert (
-            search_words(index, words, shares, inventory.rules, encoded.asks[0], count).tolist()
-            == expected.tolist()
-        )
+        assert sorted(search_words(index, words, shares, eligibility, count)) == sorted(expected)
 
 
 def test_clusters_find_most_of_the_nearest_ads(many):
     model, queries = many
-    inventory, found = model.artifact.inventory, []
-    vectors = inventory.catalog.encoded.texts.vectors
+    inventory = model.artifact.inventory
+    vectors = inventory.entities.encoded.texts.vectors.astype(int)
+    is_among_nearest = []
     for query in queries:
-        encoded = model._decider.encode([model._decider.check(parse_request({"query": query}))])
-        asked = encoded.tables.query.texts.vectors
-        dots = vectors.astype(int) @ asked[0].astype(int)
-        near = search_vectors(
-            inventory.by_meaning, vectors, asked, 0.01, inventory.rules, encoded.asks[0], 10
-        )
-        found += list(dots[near] >= np.sort(dots)[-10])
-    assert len(inventory.by_meaning.centres) > 1 and np.mean(found) > 0.8
+        texts, eligibility = search_inputs(model, query, floor=0)
+        dots = vectors @ texts.vectors[0]
+        near = search_vectors(inventory.by_meaning, texts.vectors, 0, 0.01, eligibility, 10)
+        is_among_nearest += list(dots[near] >= np.sort(dots)[-10])
+    assert len(inventory.by_meaning.centres) > 1
+    assert np.mean(is_among_nearest) > 0.8
+
+
+def search_inputs(model, query, floor):
+    engine = model._engine
+    batch = encode_requests(engine, [parse(engine, Request(query, floor=floor))], Conditions(0))
+    inventory = model.artifact.inventory
+    accounts = AccountArrays(engine.accounts.campaigns.arrays, engine.accounts.advertisers.arrays)
+    return batch.tables.query.texts, Eligibility(
+        inventory.rules, inventory.delivery, accounts, *batch.filters
+    )
 
 
 @pytest.fixture(scope="module")
@@ -175,7 +184,7 @@ def test_status_dates_targets_and_categories():
         target_site=[None, None, None, None, None, "news", None],
         categories=["Shoes|sport", None, None, None, "sport", "sale", None],
     )
-    everything = [f"a{at}" for at in range(7)] + [f"product {at}" for at in range(10_000)]
+    everything = [f"a{row}" for row in range(7)] + [f"product {at}" for at in range(10_000)]
     for request in ({"query": "shoes"}, {"candidates": everything}, {}):
         assert shown(model, **request) == [0]
         assert shown(model, **request, context={"Device": "PHONE"}) == [0, 4]
@@ -210,8 +219,10 @@ def test_status_dates_targets_and_categories():
     ],
 )
 def test_an_end_date_includes_its_day_and_an_end_time_does_not(end, hours):
-    decider, last = model_of(end=[end])._decider, 1773446400 + 3600 * hours
-    assert [len(decider.decide(parse_request({}), now).ads) for now in (last - 1, last)] == [1, 0]
+    engine = model_of(end=[end])._engine
+    last = 1773446400 + 3600 * hours
+    decisions = [decide(engine, [parse(engine, Request())], Conditions(now))[0] for now in (last - 1, last)]
+    assert [len(decision.ads) for decision in decisions] == [1, 0]
 
 
 def test_neither_ineligible_ads_nor_one_advertiser_crowd_others_out():
@@ -242,7 +253,7 @@ def test_ads_clicked_for_this_query_or_a_similar_one_need_no_common_word():
 
 def test_topics_find_an_ad_through_the_words_that_go_with_the_query():
     titles = ["zork blip"] * 30 + ["blip"] + ["quan drel"] * 30
-    ads = pl.DataFrame({"ad_id": [f"a{at}" for at in range(61)], "title": titles})
+    ads = pl.DataFrame({"ad_id": [f"a{row}" for row in range(61)], "title": titles})
     assert shown(adrank.train(ads=ads, retrieval=["topics"]), "zork") == list(range(31))
     assert shown(adrank.train(ads=ads, retrieval=["words"]), "zork") == list(range(30))
 

@@ -17,7 +17,7 @@ from starlette.testclient import TestClient
 import adrank
 from adrank.billing.spending import spending
 from adrank.io.state import State
-from adrank.server.routes import application
+from adrank.server.app import application
 from adrank.server.settings import Settings
 from adrank.server.supervisor import Supervisor
 from adrank.server.worker import Worker
@@ -53,7 +53,10 @@ def until(condition, seconds=10):
 
 class Postgres:
     def __init__(self, programs, folder):
-        self.programs, self.folder, self.port, self.made = programs, folder, free_port(), 0
+        self.programs = programs
+        self.folder = folder
+        self.port = free_port()
+        self.made = 0
         # It refuses to run as root.
         self.user = {"user": "nobody"} if os.geteuid() == 0 else {}
         if self.user:
@@ -82,11 +85,11 @@ class Postgres:
 
 @pytest.fixture(scope="session")
 def postgres():
-    found = shutil.which("initdb") or next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
-    if not found:
+    initdb = shutil.which("initdb") or next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
+    if not initdb:
         pytest.skip("PostgreSQL is not installed, so the ledger is tested on SQLite only")
     with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(Path(found).parent, folder)
+        server = Postgres(Path(initdb).parent, folder)
         server.start()
         yield server
         server.stop()
@@ -114,10 +117,32 @@ class Calls:
         assert response.status_code == 200, response.text
         return [result["reason"] or result["status"] for result in response.json()["results"]]
 
+    def call(self, method, path, status=200, /, **fields):
+        """Returns the answer, or its message if an error is expected."""
+        body = fields if method in ("PUT", "POST") else None
+        response = self.http.request(method, f"/v1/{path}", json=body, headers=KEY)
+        assert response.status_code == status, response.text
+        if status != 204:
+            return response.json()["error"] if status >= 400 else response.json()
+        return None
+
     def put(self, ad_id, /, **fields):
-        response = self.http.put(f"/v1/ads/{ad_id}", json=fields, headers=KEY)
-        assert response.status_code == 200, response.text
-        return response.json()
+        return self.call("PUT", f"ads/{ad_id}", **fields)
+
+    def why(self, ad_id, **request):
+        request = {"query": "red shoes", "why": [ad_id]} | request
+        (answer,) = self.call("POST", "preview", **request)["why"]
+        return answer["reason"]
+
+    def click_until_gone(self, ad_id):
+        """Clicks an ad for as long as it is shown."""
+        for _ in range(100):
+            shown = [ad for ad in self.rank(slots=9) if ad["ad_id"] == ad_id]
+            if not shown:
+                return
+            self.send("click", *shown)
+            self.settle()
+        raise AssertionError(f"{ad_id} is still shown")
 
     def spend(self, by="campaign"):
         return {next(iter(row.values())): row for row in spending(self.state.database, [by])}
@@ -127,11 +152,14 @@ class Server(Calls):
     """A worker in this process, on a clock that the test sets."""
 
     def __init__(self, stack, folder, model, ledger, zone, options):
-        self.now, self.model = NOON, model
+        self.now = NOON
+        self.model = model
         self.state = State.prepare(folder, ledger, zone)
-        self.supervisor = Supervisor(self.state, model)
-        self.supervisor.start(self.now)
-        self.worker = Worker(Settings(str(folder), **{"explore": 0.0} | options, clock=lambda: self.now))
+        self.supervisor = Supervisor(self.state, model, options.get("pacing", True))
+        self.supervisor.start()
+        defaults = {"explore": 0.0, "public_url": "http://testserver"}
+        settings = Settings(str(folder), **defaults | options, clock=lambda: self.now)
+        self.worker = Worker(settings)
         client = TestClient(application(self.worker), follow_redirects=False, headers=BROWSER)
         self.http = stack.enter_context(client)
 
@@ -168,7 +196,8 @@ class Process(Calls):
     """The command itself."""
 
     def __init__(self, folder, model, options):
-        self.port, self.folder = free_port(), folder
+        self.port = free_port()
+        self.folder = folder
         self.command = [
             sys.executable,
             "-m",
@@ -215,6 +244,7 @@ def launch(tmp_path, shoes):
         def run(*options, folder="state"):
             process = Process(tmp_path / folder, shoes, ["--explore", "0", *options])
             stack.callback(process.kill)
+            stack.callback(process.http.close)
             return process
 
         yield run

@@ -7,8 +7,9 @@ import polars as pl
 import pytest
 
 from adrank.core.errors import InputError
+from adrank.io.database import connection, schema
 from adrank.io.schema import ReadOptions
-from adrank.server.operations import credit_click, sync_ads
+from adrank.server.operations import credit_click, sync_file
 
 DAY = 86_400
 
@@ -34,9 +35,9 @@ def test_a_token_shows_nothing_and_no_changed_one_is_taken(start):
     ad = server.rank(site="a-site", user_id="a-user")[0]
     token = ad["token"]
     assert not any(part in base64.urlsafe_b64decode(token) for part in (b"long-ad", b"a-site", b"a-user"))
-    changed = [token[:at] + "AB"[token[at] == "A"] + token[at + 1 :] for at in range(len(token))]
+    changed = [token[:i] + "AB"[token[i] == "A"] + token[i + 1 :] for i in range(len(token))]
     strange = [*changed, "", token[:-4], token + "AAAA", "é", start(folder="other").rank()[0]["token"]]
-    assert set(server.send("click", *({"token": one} for one in strange))) == {"forged"}
+    assert set(server.send("click", *({"token": text} for text in strange))) == {"forged"}
     assert server.http.get("/v1/click/x").status_code == 404 and not server.spend()
 
 
@@ -64,7 +65,7 @@ def test_redirects_go_to_stored_web_addresses_only(server):
     assert server.http.get(second["click_url"]).headers["location"].endswith("=" + second["token"])
     assert "location" not in server.http.get(third["click_url"] + "?url=https://x.example").headers
     assert server.http.get(first["impression_url"]).content.startswith(b"GIF89a")
-    sync_ads(server.state, pl.DataFrame({"ad_id": ["z"]}), ReadOptions())
+    sync_file(server.state, pl.DataFrame({"ad_id": ["z"], "bid": 1}), ReadOptions())
     server.settle()
     assert server.http.get(first["click_url"]).headers["location"] == "https://a.example/x?y=1"
     assert server.spend()["first"]["spend"] == 0.6
@@ -76,7 +77,7 @@ def test_reloading_does_not_drain_a_rival(server):
 
     assert [click("u1"), click("u1"), click("u2")] == ["accepted", "repeat", "accepted"]
     addresses = ["2001:db8::1", "2001:db8::2", "2001:db8:1::1", None, None]
-    assert [click(ip=one) for one in addresses] == ["accepted", "repeat", "accepted", "accepted", "accepted"]
+    assert [click(ip=ip) for ip in addresses] == ["accepted", "repeat", "accepted", "accepted", "accepted"]
     server.now += 1_801
     assert click("u1") == "accepted" and server.spend()["first"]["unbilled_clicks"] == 2
 
@@ -162,12 +163,15 @@ def test_a_conversion_counts_once_within_30_days_of_its_click(server):
 def test_what_is_kept_against_repeats_is_pruned(server):
     server.put("a", frequency_cap=5)
     ad = server.rank(user_id="u")[0]
-    server.send("impression", ad), server.send("click", ad)
+    server.send("impression", ad)
+    server.send("click", ad)
     counts = []
     for days in (1, 2):
         server.now += days * DAY
         server.settle()
-        counts.append([len(server.state.database.run(f"SELECT * FROM {name}")) for name in ("seen", "views")])
+        counts.append(
+            [len(server.state.database.rows(table.select())) for table in (schema.seen, schema.views)]
+        )
     assert counts == [[1, 1], [0, 0]] and server.spend()["first"]["spend"] == 0.6
 
 
@@ -176,7 +180,7 @@ def test_rotated_and_revoked_secrets(server):
     for revoke in (True, False):
         tokens.append(server.rank()[0])
         server.state.rotate(revoke)
-        server.http.portal.call(server.worker._read_secrets)
+        server.http.portal.call(server.worker._follow_secrets)
     assert server.send("click", *tokens, server.rank()[0]) == ["revoked", "accepted", "accepted"]
     assert server.http.get(tokens[0]["click_url"]).status_code == 302
 
@@ -200,14 +204,17 @@ def test_spend_as_csv_and_a_live_backup(start, cli):
     assert all(not path.stat().st_mode & 0o077 for path in server.state.folder.glob("[sl]e*"))
 
 
-def test_a_full_disk_acknowledges_nothing_and_people_still_arrive(start):
+def test_a_full_disk_acknowledges_nothing_and_people_still_arrive(start, monkeypatch):
     server = start()
     ads = [ad for _ in range(60) for ad in server.rank()]
-    recorder, database = server.worker.recorder, server.worker.database
-    recorder._thread.submit(database.run, "PRAGMA max_page_count = 1").result()
+    database = server.worker.state.database
+    monkeypatch.setattr(connection, "_SQLITE_SETTINGS", "PRAGMA max_page_count = 1")
+    database.close()
     body = {"events": [{"type": "click", "token": ad["token"]} for ad in ads]}
     response = server.http.post("/v1/events", json=body, headers={"Authorization": "Bearer key"})
     assert response.status_code == 503 and "full" in response.text and not server.spend()
+    monkeypatch.undo()
+    database.close()
     assert set(server.send("click", *ads)) == {"accepted"}
 
 

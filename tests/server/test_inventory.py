@@ -3,12 +3,15 @@ import polars as pl
 import pytest
 
 import adrank
-from adrank.catalog.store import StoredAds
-from adrank.decision.pipeline import Decider
-from adrank.decision.request import parse_request
-from adrank.io.rows import TableRow
-from adrank.models.indexing import with_ads, with_edits
-from adrank.server import supervisor as supervisor
+from adrank.catalog.ads import edits_since
+from adrank.decision.engine import Conditions, Engine
+from adrank.decision.parse import parse
+from adrank.decision.pipeline import decide
+from adrank.decision.request import Request, read_request
+from adrank.io.rows import TableRow, table_of
+from adrank.models.file import read_model
+from adrank.models.indexing import with_ads
+from adrank.server import supervisor
 
 KEY = {"Authorization": "Bearer key"}
 
@@ -33,9 +36,10 @@ def test_edits_are_live_and_outlast_a_restart_and_a_new_model(start, ledger):
     }
     assert [server.http.delete("/v1/ads/a", headers=KEY).status_code for _ in range(2)] == [204, 404]
     adrank.train(ads=pl.DataFrame({"ad_id": ["other"], "title": "Red shoes"})).save(server.model)
-    for one in (server, start(ledger)):
-        assert one.ids() == one.ids(candidates=["a", "b", "c", "b", "other"]) == ["b", "c"]
-        assert one.ids(query="zorblax", site="x") == ["007/é"] and not one.ids(query="zorblax")
+    for running in (server, start(ledger)):
+        assert running.ids() == running.ids(candidates=["a", "b", "c", "b", "other"]) == ["b", "c"]
+        assert running.ids(query="zorblax", site="x") == ["007/é"]
+        assert not running.ids(query="zorblax")
 
 
 @pytest.mark.parametrize(
@@ -58,7 +62,8 @@ def test_a_bad_edit_is_refused_and_changes_nothing(start, fields, message):
     server = start()
     response = server.http.put("/v1/ads/a", json=fields, headers=KEY)
     assert response.status_code == 400 and message in response.json()["error"]
-    assert not server.supervisor.store.edits()
+    with server.state.database.reading() as reader:
+        assert not edits_since(reader, 0)
 
 
 def test_a_budget_belongs_to_the_campaign(start, ledger):
@@ -89,26 +94,65 @@ def test_sync_replaces_everything_and_export_gives_it_back(start, cli):
 
 
 def test_many_edits_are_indexed_anew(start, monkeypatch):
-    monkeypatch.setattr(supervisor, "MAX_EDITS", 2)
+    monkeypatch.setattr(supervisor, "MAX_TEXT_EDITS", 2)
     server = start()
     for number in range(3):
         server.put(f"n{number}", title="Green hat", bid=number + 1)
     server.settle()
-    assert not server.worker.loader.loaded.arms[0].decider.artifact.inventory.further_indexes
+    assert len(server.worker.loader.engines[0].inventory.segments) == 1
     assert server.ids(query="green hat") == ["n2", "n1", "n0"]
 
 
-def test_edits_over_an_index_decide_as_a_new_index_does(model):
-    artifact, rng = model.artifact, np.random.default_rng(0)
-    ads, edits = artifact.inventory.ads, {}
-    for number, at in enumerate(rng.choice(len(ads), 90, replace=False)):
-        row = TableRow.at(ads, at)
-        row.money["bid"] = int(rng.integers(10**5, 10**6))
-        row.labels |= {"title": ["Quuxo " + row.first("title")], "negative_keywords": ["budget"]}
-        edits[ads.ids[at] + "+" * (number % 3 == 0)] = row if number % 3 < 2 else None
-    whole = StoredAds(ads, True).edited(edits).table
-    fast, plain = Decider(with_edits(artifact, edits), ""), Decider(with_ads(artifact, whole, True), "")
+def test_an_edit_of_a_bid_a_status_or_a_budget_indexes_nothing(start):
+    server = start()
+    (engine,) = server.worker.loader.engines
+    server.put("c", bid=3, total_budget=2)
+    server.put("a", status="paused")
+    assert [(ad["ad_id"], ad["bid"]) for ad in server.rank(query=None)] == [("c", 2), ("b", 0.6)]
+    server.settle()
+    assert server.worker.loader.engines == [engine]
+    assert len(engine.inventory.segments) == 1
+
+
+def test_ads_are_listed_in_pages_and_an_id_may_hold_slashes(start):
+    server = start()
+    server.put("a://x/1/", title="Hat")
+    server.call("DELETE", "ads/b", 204)
+    first = server.call("GET", "ads?limit=2")
+    second = server.call("GET", f"ads?limit=2&after={first['next']}")
+    assert [[ad["ad_id"] for ad in page["ads"]] for page in (first, second)] == [["a", "a://x/1/"], ["c"]]
+    assert second["next"] is None
+    assert "limit" in server.call("GET", "ads?limit=0", 400)
+
+
+def test_edits_over_an_index_decide_as_a_new_index_does(model, tmp_path):
+    model.save(tmp_path / "model")
+    edited = Engine(read_model(tmp_path / "model").artifact)
+    rng = np.random.default_rng(0)
+    table = model.artifact.inventory.ads
+    ads = {ad_id: TableRow.at(table, row) for row, ad_id in enumerate(table.ids.tolist())}
+    reworded = {}
+    chosen = rng.choice(list(ads), 160, replace=False).tolist()
+    for number, ad_id in enumerate(chosen):
+        ad = ads[ad_id].updated(TableRow(money={"bid": int(rng.integers(10**5, 10**7))}))
+        new_words = {"title": ["Quuxo " + ad.first("title")], "negative_keywords": ["budget"]}
+        match number % 4:
+            case 0:
+                reworded[ad_id + "+"] = ad.updated(TableRow(new_words))
+            case 1:
+                reworded[ad_id] = ad.updated(TableRow(new_words))
+            case 2:
+                ads[ad_id] = ad
+                edited.inventory.update_terms(ad_id, ad)
+            case 3:
+                del ads[ad_id]
+                edited.inventory.update_terms(ad_id, None)
+    edited.inventory.install_recent(edited.inventory.index_recent(reworded))
+    plain = Engine(with_ads(model.artifact, table_of(ads | reworded), listed=True))
     requests = [{"query": query} for query in ("quuxo", "budget dog food", "skillet", "trail shoes")]
-    requests += [{"page": {"id": "p1"}}, {"user_id": "u1"}, {"candidates": [*edits, "a1"], "slots": 100}]
-    for request in (parse_request({"request_id": "r", "slots": 5} | one) for one in requests):
-        assert fast.decide(request).ads and fast.decide(request) == plain.decide(request)
+    requests += [{"page": {"id": "p1"}}, {"user_id": "u1"}, {"candidates": chosen, "slots": 100}]
+    for fields in requests:
+        request = read_request({"request_id": "r", "slots": 5} | fields, Request)
+        fast, slow = (decide(engine, [parse(engine, request)], Conditions(0)) for engine in (edited, plain))
+        assert fast[0].ads
+        assert fast == slow

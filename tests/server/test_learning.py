@@ -12,7 +12,8 @@ RATES = {"a": 0.05, "b": 0.5, "c": 0.1}
 
 
 def traffic(server, count, rates=RATES, **request):
-    rng, clicked = np.random.default_rng(count), []
+    rng = np.random.default_rng(count)
+    clicked = []
     for number in range(count):
         server.now += 1
         ads = server.rank(user_id=f"u{server.now}", **request)
@@ -78,7 +79,8 @@ def test_exploration_pays_the_floor_and_its_propensities_are_the_frequencies(sta
     server = start(explore=0.4)
     server.put("d", title="Red shoes", bid=0.1)
     server.put("hat", title="Blue hat", bid=9)
-    shown, propensities = Counter(), {}
+    shown = Counter()
+    propensities = {}
     for _ in range(500):
         first, last = server.rank(slots=2)
         assert (first["ad_id"], first["price"], first["propensity"]) == ("a", 0.6, 1)
@@ -93,9 +95,11 @@ def test_which_rows_train(start):
     server = start()
     seen, again = server.rank(site="reports", user_id="u"), server.rank(site="reports", user_id="u")
     crawled = server.rank(site="crawled")
-    server.rank(site="silent"), server.rank(site="bot", user_agent="Googlebot/2.1")
+    server.rank(site="silent")
+    server.rank(site="bot", user_agent="Googlebot/2.1")
     server.now += 100
-    server.send("impression", seen[1]), server.send("click", crawled[0], user_agent="bingbot/2.0")
+    server.send("impression", seen[1])
+    server.send("click", crawled[0], user_agent="bingbot/2.0")
     assert server.send("click", seen[0], again[0]) == ["accepted", "repeat"]
     server.rank(site="young")
     server.settle()
@@ -112,15 +116,16 @@ def test_what_is_logged_and_what_can_be_kept_out(start, cli):
     server.rank(user_id="shy", log_user=False, slots=1, page={"text": "Red shoes are here"})
     server.now += 3_600
     server.settle()
-    server.rank(user_id="gone"), server.rank(user_id="stays", context={"user_id": "gone"})
+    server.rank(user_id="gone")
+    server.rank(user_id="stays", context={"user_id": "gone"})
     server.now += 3_600
     server.settle()
     assert cli("state", "erase", "gone", "--state", "state", "--json") == {"erased": 1}
     server.rank(user_id="later")
     server.settle()
     files = log_files(server.state.log)
-    decisions = [one for path in files for one in read_records(path) if isinstance(one, LoggedDecision)]
-    assert [one.user_id for one in decisions] == ["", "stays", "later"] and len(files) > 1
+    decisions = [line for path in files for line in read_records(path) if isinstance(line, LoggedDecision)]
+    assert [decision.user_id for decision in decisions] == ["", "stays", "later"] and len(files) > 1
     assert [(ad.ad_id, ad.bid, ad.position) for ad in decisions[0].ads] == [
         ("a", 1, 1),
         ("b", 0.6, 0),

@@ -12,31 +12,33 @@ import pytest
 
 import adrank
 from adrank.core.errors import Unavailable
-from adrank.server import worker
+from adrank.server import decisions
+from adrank.server.journal import ServedRequest
 
 KEY = {"Authorization": "Bearer key"}
 
 
 def test_only_health_and_hits_need_no_key(start):
     http = start().http
-    routes = [(method, route.path) for route in http.app.routes for method in route.methods - {"HEAD"}]
-    wrong = {"Authorization": "Bearer ké".encode()}
+    described = http.get("/openapi.json", headers=KEY).json()["paths"]
+    routes = [(method, path) for path, operations in described.items() for method in operations]
+    wrong_key = {"Authorization": "Bearer ké".encode()}
     public = {
         path
-        for method, path in routes
-        for own in ({}, wrong)
-        if http.request(method, path, headers=own).status_code != 401
+        for method, path in [*routes, ("get", "/"), ("get", "/openapi.json")]
+        for headers in ({}, wrong_key)
+        if http.request(method, path, headers=headers).status_code != 401
     }
     assert public == {"/health", "/v1/click/{token}", "/v1/impression/{token}"}
-    described = http.get("/openapi.json", headers=KEY).json()["paths"]
-    assert {path.replace(":path", "") for _, path in routes} - described.keys() == {"/", "/openapi.json"}
+    assert public == {path for method, path in routes if "security" not in described[path][method]}
+    assert http.get("/schema/openapi.json").status_code == 404
 
 
 def test_http_gives_pythons_decision_and_its_floor_can_only_rise(start, shoes):
     server = start(floor=0.3)
     expected = adrank.load(shoes).rank("red shoes", floor=0.3, explain=True).to_dict()["ads"]
-    for ad, own in zip(server.rank(floor=0, explain=True, slots=None), expected, strict=True):
-        assert ad.items() >= own.items()
+    for ad, from_python in zip(server.rank(floor=0, explain=True, slots=None), expected, strict=True):
+        assert ad.items() >= from_python.items()
     assert server.ids(floor=0.7) == ["a"]
     assert "adrank_decisions_total 2.0" in server.http.get("/metrics", headers=KEY).text
 
@@ -59,11 +61,11 @@ def test_bodies_past_a_limit_are_refused(start):
 
 
 def test_overload_is_refused_and_not_queued(start, monkeypatch):
-    monkeypatch.setattr(worker, "WAITING_REQUESTS", 70)
+    monkeypatch.setattr(decisions, "MAX_WAITING_REQUESTS", 70)
     server = start()
 
     async def burst():
-        ranks = (server.worker.rank(server.worker.ranker.parse({})) for _ in range(100))
+        ranks = (server.worker.decisions.rank(ServedRequest()) for _ in range(100))
         return await asyncio.gather(*ranks, return_exceptions=True)
 
     assert Counter(map(type, server.http.portal.call(burst))) == {adrank.Decision: 70, Unavailable: 30}
@@ -73,10 +75,11 @@ def test_a_hard_kill_loses_no_acknowledged_click_and_exceeds_no_budget(launch, l
     """Two workers on SQLite, or two servers on PostgreSQL."""
     shared = ["--workers", 1, "--ledger", ledger]
     servers = [launch(*shared, folder=name) for name in "ab"] if ledger else [launch("--workers", 2)]
-    first, last = (one.ready() for one in (servers[0], servers[-1]))
+    first, last = (server.ready() for server in (servers[0], servers[-1]))
     first.put("a", total_budget=30)
     ads = [ad for _ in range(150) for ad in first.rank(slots=2)]
-    accepted, enough = Counter(), threading.Event()
+    accepted = Counter()
+    enough = threading.Event()
 
     def click_all(server):
         for ad in ads:
@@ -93,7 +96,8 @@ def test_a_hard_kill_loses_no_acknowledged_click_and_exceeds_no_budget(launch, l
         running = [pool.submit(click_all, server) for server in (first, last) * 3]
         assert enough.wait(30)
         first.kill()
-    [one.result() for one in running]
+    for client in running:
+        client.result()
     acknowledged = [ad for ad in ads if accepted[ad["token"]]]
     assert max(accepted.values()) == 1 and sum(row["clicks"] for row in first.spend().values()) >= len(
         acknowledged
@@ -131,9 +135,11 @@ def test_the_console_behind_a_proxys_header(launch):
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(str(server.http.base_url))
         for key, place, text in (("wrong", "#problem", "That key is wrong"), ("key", "#spend", "100.00")):
-            page.fill("#key", key), page.press("#key", "Enter")
+            page.fill("#key", key)
+            page.press("#key", "Enter")
             expect(page.locator(place)).to_contain_text(text)
-        page.fill("#query", "red shoes"), page.press("#query", "Enter")
+        page.fill("#query", "red shoes")
+        page.press("#query", "Enter")
         expect(page.locator("#results")).to_contain_text("<img src=x")
         expect(page.locator("#results")).to_contain_text("The next ad")
         assert page.title() == "adrank" and "2" in page.inner_text("#traffic")

@@ -1,25 +1,116 @@
+"""State folders that earlier releases wrote, on SQLite and as the same tables in PostgreSQL."""
+
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from sqlalchemy import inspect
 
 from adrank.billing.spending import spending
+from adrank.core.errors import InputError
 from adrank.events.history import read_history
+from adrank.io.atomic import locked
+from adrank.io.state import State
+
+SAMPLES = Path(__file__).parents[1] / "samples"
 
 
-@pytest.mark.parametrize(
-    "sample", sorted((Path(__file__).parents[1] / "samples").glob("ledger-*")), ids=lambda path: path.name
-)
-def test_a_state_of_every_format_opens_whole(sample, start, tmp_path):
-    answers = json.loads((sample / "answers.json").read_text("utf-8"))
-    shutil.copytree(sample, tmp_path / "state")
-    shutil.copy(next(sample.glob("models/*")), tmp_path / "model")
-    server, ads = start(), [{"token": token} for token in answers["tokens"]]
-    assert spending(server.state.database, ["day", "campaign"]) == answers["spend"]
+@pytest.fixture
+def restore(tmp_path):
+    def copy(name, ledger=None):
+        folder = shutil.copytree(SAMPLES / name, tmp_path / "state")
+        shutil.copy(next(folder.glob("models/*")), tmp_path / "model")
+        if ledger:
+            move_to_postgres(folder, ledger)
+        return json.loads((folder / "answers.json").read_text("utf-8"))
+
+    return copy
+
+
+def move_to_postgres(folder, address):
+    """Format 1 made its tables with the same statements in both databases."""
+    import psycopg
+
+    with closing(sqlite3.connect(folder / "ledger.sqlite")) as source, psycopg.connect(address) as target:
+        for kind, name, statement in source.execute(
+            "SELECT type, name, sql FROM sqlite_master WHERE sql > ''"
+        ):
+            is_copy = name == "unsummed"
+            target.execute(
+                "CREATE TABLE unsummed AS TABLE totals LIMIT 0"
+                if is_copy
+                else statement.replace("WITHOUT ROWID", "")
+            )
+            for row in source.execute(f"SELECT * FROM {name}") if kind == "table" else ():
+                target.execute(f"INSERT INTO {name} VALUES ({', '.join(['%s'] * len(row))})", row)
+        target.execute("INSERT INTO settings VALUES ('secrets', %s)", [(folder / "secrets.json").read_text()])
+    (folder / "ledger.sqlite").unlink()
+    (folder / "state.json").write_text(json.dumps({"format": 1, "ledger": address}))
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in SAMPLES.glob("ledger-*")))
+def test_a_state_of_every_format_opens_whole(name, restore, start):
+    answers = restore(name)
+    server = start()
+    ads = [{"token": token} for token in answers["tokens"]]
+    totals = spending(server.state.database, ["day", "campaign"])
+    assert totals == [{"advertiser_id": None} | row for row in answers["spend"]]
     history = read_history([server.state])
     assert (history.rows.height, history.rows["click"].sum(), len(history.pages)) == (6, 3, 1)
     assert server.send("click", ads[0], ads[4]) == ["duplicate", "accepted"]
     assert server.send("conversion", ads[0], order_id="o1") == ["duplicate"]
-    assert (server.ids(), server.ids(user_id="u1")) == (["a", "b", "c"], ["a", "b"])
+    assert server.ids() == ["a", "b", "c"]
+    assert server.ids(user_id="u1") == ["a", "b"]
     assert server.put("a")["total_budget"] == 5
+
+
+def test_a_campaign_that_spanned_advertisers_becomes_one_for_each(restore, start, ledger):
+    """Of a total of 10 and a daily 4, acme spent 1.2, bolt 0.4 and cove 0.2. Cove and dune have no ads."""
+    answers = restore("shared-campaign", ledger)
+    server = start(ledger, pacing=False)
+    assert spending(server.state.database, ["advertiser", "day"]) == answers["spend"]
+    acme, bolt = (server.call("GET", f"advertisers/{name}/campaigns/Brand") for name in ("acme", "bolt"))
+    fields = ("spend", "total_budget", "daily_budget", "budget_left")
+    assert [acme[field] for field in fields] == [1.2, 5.3, 2, 1.1]
+    assert [bolt[field] for field in fields] == [0.4, 4.5, 2, 1.1]
+    assert server.call("GET", "advertisers/acme")["billing"] == "postpaid"
+    # A feature that had the name of a campaign's term is kept under another.
+    assert server.call("GET", "ads/a")["campaign_status_other"] == "x"
+
+    def billed(ad_id):
+        return server.send("click", *({"token": token} for token in answers["tokens"][ad_id])).count(
+            "accepted"
+        )
+
+    # Their prices are 0.4, 0.2, 0.6 and 0.01. Those without an ad draw on acme's share.
+    assert list(map(billed, "bcad")) == [2, 5, 0, 6]
+
+
+def test_a_converted_ledger_has_the_tables_of_a_new_one(restore, request, tmp_path, ledger):
+    restore("ledger-1-log-1", ledger)
+    new_ledger = ledger and request.getfixturevalue("postgres").database()
+    converted = tables_of(State(tmp_path / "state"))
+    new = tables_of(State.prepare(tmp_path / "new", new_ledger, None))
+    assert converted == new
+
+
+def tables_of(state):
+    with state.database.reading() as reader:
+        inspector = inspect(reader.connection)
+        return {
+            table: (
+                [column["name"] for column in inspector.get_columns(table)],
+                inspector.get_pk_constraint(table)["constrained_columns"],
+                [index["column_names"] for index in inspector.get_indexes(table)],
+            )
+            for table in inspector.get_table_names()
+        }
+
+
+def test_a_ledger_is_not_converted_under_a_running_server(restore, tmp_path):
+    restore("ledger-1-log-1")
+    with locked(tmp_path / "state" / ".running"), pytest.raises(InputError, match="Stop that first"):
+        State(tmp_path / "state").database.counters()

@@ -25,7 +25,7 @@ def small_shards(monkeypatch, tmp_path):
 
     def shrink():
         monkeypatch.setattr(spool, "SHARD_ROWS", 8_000)
-        monkeypatch.setattr(spool, "HANDS", 16)
+        monkeypatch.setattr(spool, "PARTITIONS", 16)
         monkeypatch.setattr(tally, "EXACT_ROWS", 5_000)
         (tmp_path / "scratch").mkdir()
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
@@ -62,7 +62,7 @@ def test_a_log_in_shards_trains_the_model_that_it_trains_whole(
     assert sharded.summary["rows"] == 30_000
     assert not list(scratch.iterdir())
     assert np.allclose(whole.predict(log[:999])["ctr"], sharded.predict(log[:999])["ctr"], rtol=0.01)
-    assert np.array_equal(whole.artifact.inventory.bids, sharded.artifact.inventory.bids)
+    assert np.array_equal(whole.artifact.inventory.delivery.bids, sharded.artifact.inventory.delivery.bids)
 
 
 def test_a_sample_with_full_counts_is_nearly_as_good(model, split, tables, small_shards, monkeypatch):
@@ -107,7 +107,7 @@ def test_a_long_file_is_read_as_a_short_one_is(small_shards, tmp_path, monkeypat
     small_shards()
     monkeypatch.setattr(files, "BYTES_A_ROW", 5)
     trained = adrank.train("long.csv", features=["size"], method="baseline")
-    assert trained.artifact.reading.kinds == {"log.size": "category"}
+    assert trained.artifact.read_options.kinds == {"log.size": "category"}
     assert trained.summary["tables"][0]["file"] == "long.csv"
     assert trained.predict(f"file://{tmp_path}/*.parquet").height == 12_001
     assert trained.predict("long.csv")["query"].equals(log["query"])

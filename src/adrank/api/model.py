@@ -1,76 +1,84 @@
 """The model that users hold. Table readers are imported on first use, so ranking never waits for them."""
 
 import os
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from adrank.core.errors import InputError
-from adrank.core.progress import warn
-from adrank.decision.pipeline import Decider
-from adrank.decision.request import DEFAULT_FLOOR, Decision, Request, parse_request
-from adrank.io import container
-from adrank.io.schema import ReadOptions, read_options_from
+from adrank.decision.engine import Conditions, Engine
+from adrank.decision.parse import ParsedRequest, parse
+from adrank.decision.pipeline import decide
+from adrank.decision.request import DEFAULT_FLOOR, Decision, Request, read_request
+from adrank.io.schema import read_options_from
 from adrank.models.artifact import ModelArtifact
-from adrank.text.words import STEMMER_VERSION
+from adrank.models.file import model_name, read_model, write_model
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from adrank.evaluation.logs import EncodedLog, EncodedShard
-
-REQUESTS_A_ROUND = 64
+REQUESTS_A_BATCH = 64
 
 
 class Model:
-    def __init__(self, artifact: ModelArtifact, checksum: int | None = None) -> None:
-        self.artifact, self._checksum = artifact, checksum
+    def __init__(self, artifact: ModelArtifact, name: str | None = None) -> None:
+        self.artifact = artifact
+        self._name = name
 
     @property
     def summary(self) -> dict[str, Any]:
         """How it was trained: the method, the data, the settings chosen and the validation metrics."""
-        return self.artifact.summary
+        return self.artifact.summary | {"depends_on": self.artifact.dependencies}
 
     @property
     def method(self) -> str:
-        return self.summary["method"]
+        return self.artifact.summary["method"]
 
     @cached_property
     def name(self) -> str:
-        """The same for the same content, before and after saving."""
-        return f"{self.method}-{self._checksum or container.checksum(self.artifact):016x}"
+        """A name that is the same for the same content, before and after saving."""
+        return self._name or model_name(self.artifact)
 
     @cached_property
-    def _decider(self) -> Decider:
-        return Decider(self.artifact, self.name)
+    def _engine(self) -> Engine:
+        return Engine(self.artifact, self.name)
 
     def __repr__(self) -> str:
         return f"<adrank.Model {self.method}, {len(self.artifact.inventory):,} ads>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        container.write(self.artifact, path, container.MODEL)
+        write_model(self.artifact, path)
 
     def rank(self, request: Mapping[str, Any] | str | None = None, /, **fields: Any) -> Decision:
-        """Retrieves, scores and runs the auction. Takes a request's fields, as keywords or as a mapping:
+        """Retrieves, scores and runs the auction. It takes a request's fields, as keywords or as a mapping:
 
-        query, page, candidates, categories, user_id, site, context, slots, floor, explain.
+        query, page, candidates, categories, user_id, site, context, slots, floor, explain, why.
         """
-        return self._decider.decide(_request_of(request, fields))
+        return decide(self._engine, [self._parse(request, fields)], Conditions(time.time()))[0]
 
     def rank_all(self, requests: Iterable[Mapping[str, Any] | str]) -> list[Decision]:
-        """The decisions that `rank` gives, but faster. An error has the request's `number`, from 0."""
-        decider, decisions, waiting = self._decider, [], []
-        for number, request in enumerate(requests):
+        """Gives the decisions that `rank` gives, but faster. An error has the request's `number`, from 0."""
+        decisions: list[Decision] = []
+        for batch in batched(requests, REQUESTS_A_BATCH, strict=False):
+            parsed = []
             try:
-                waiting.append(decider.check(_request_of(request, {})))
+                for request in batch:
+                    parsed.append(self._parse(request, {}))
             except InputError as error:
-                error.number = number
+                error.number = len(decisions) + len(parsed)
                 raise
-            if len(waiting) == REQUESTS_A_ROUND:
-                decisions += decider.decide_all(waiting)
-                waiting.clear()
-        return decisions + decider.decide_all(waiting)
+            decisions += decide(self._engine, parsed, Conditions(time.time()))
+        return decisions
+
+    def _parse(self, request: Mapping[str, Any] | str | None, fields: dict[str, Any]) -> ParsedRequest:
+        if isinstance(request, str):
+            request = {"query": request}
+        if request is not None and not isinstance(request, Mapping):
+            raise InputError(f"The request is a {type(request).__name__}. Give an object with its fields.")
+        return parse(self._engine, read_request({**(request or {}), **fields}, Request))
 
     def predict(
         self,
@@ -81,14 +89,13 @@ class Model:
         ignore: Sequence[str] = (),
         encoding: str | None = None,
     ) -> pl.DataFrame:
-        """The log's rows in order, with `ctr` (at their position) and `score` (log-odds at position 1)."""
+        """Returns the log's rows with `ctr` (at their position) and `score` (the log-odds at position 1)."""
         import polars as pl
 
-        return pl.concat(
-            self._viewer(
-                log, read_options_from(columns, ignore, encoding), ads=ads, labelled=False
-            ).predictions()
-        )
+        from adrank.evaluation.logs import EncodedLog, LogSource
+
+        source = LogSource(log, read_options_from(columns, ignore, encoding), ads=ads, labelled=False)
+        return pl.concat(EncodedLog(self.artifact, source).predictions())
 
     def write_predictions(
         self,
@@ -100,17 +107,14 @@ class Model:
         ignore: Sequence[str] = (),
         encoding: str | None = None,
     ) -> int:
-        """`predict` for a log that need not fit in memory. Returns the number of rows."""
+        """This is `predict` for a log that need not fit in memory. It returns the number of rows."""
+        from adrank.evaluation.logs import EncodedLog, LogSource
         from adrank.io.writing import write_pieces
 
-        viewer = self._viewer(log, read_options_from(columns, ignore, encoding), ads=ads, labelled=False)
-        write_pieces(viewer.predictions(), Path(path))
-        return viewer.logs.frame.rows
-
-    def _viewer(self, log: Any, reading: ReadOptions, **options: Any) -> EncodedLog:
-        from adrank.evaluation.logs import EncodedLog
-
-        return EncodedLog(self.artifact, log, reading, **options)
+        source = LogSource(log, read_options_from(columns, ignore, encoding), ads=ads, labelled=False)
+        encoded = EncodedLog(self.artifact, source)
+        write_pieces(encoded.predictions(), Path(path))
+        return encoded.logs.frame.rows
 
     def evaluate(
         self,
@@ -124,9 +128,12 @@ class Model:
         encoding: str | None = None,
         gains: bool = False,
     ) -> dict[str, Any]:
-        """With `gains`, also what each feature group is worth on this log."""
-        reading = read_options_from(columns, ignore, encoding)
-        return self._viewer(log, reading, ads=ads, clicks=clicks, negative_rate=negative_rate).evaluate(gains)
+        """Measures the model on a log. With `gains`, it also says what each feature group is worth there."""
+        from adrank.evaluation.logs import EncodedLog, LogSource
+
+        options = read_options_from(columns, ignore, encoding)
+        source = LogSource(log, options, ads=ads, clicks=clicks, negative_rate=negative_rate)
+        return EncodedLog(self.artifact, source).evaluate(gains)
 
     def evaluate_judgments(
         self,
@@ -140,9 +147,8 @@ class Model:
         """Measures retrieval on a table of `query`, `ad_id` and `grade`."""
         from adrank.evaluation.judgments import evaluate_judgments
 
-        return evaluate_judgments(
-            self._decider, judgments, read_options_from(columns, ignore, encoding), relevant_from
-        )
+        options = read_options_from(columns, ignore, encoding)
+        return evaluate_judgments(self._engine, judgments, options, relevant_from)
 
     def what_if(
         self,
@@ -158,34 +164,21 @@ class Model:
         ignore: Sequence[str] = (),
         encoding: str | None = None,
     ) -> dict[str, Any]:
-        """The clicks and revenue that this model would have brought, with another floor or other bids."""
-        from adrank.evaluation.what_if import what_if
+        """Estimates the clicks and revenue that this model would have brought, with another floor or bids."""
+        from adrank.evaluation.logs import LogSource
+        from adrank.evaluation.what_if import Change, what_if
 
-        reading = read_options_from(columns, ignore, encoding)
-
-        def see(artifact: ModelArtifact) -> EncodedShard:
-            return Model(artifact)._viewer(log, reading, clicks=clicks, negative_rate=negative_rate).whole()
-
-        return what_if(
-            self.artifact, see, floor, bids or {}, against.artifact if against else None, current_floor
+        options = read_options_from(columns, ignore, encoding)
+        change = Change(
+            floor=current_floor if floor is None else floor,
+            bids=bids or {},
+            current_floor=current_floor,
+            current_model=against.artifact if against else None,
         )
-
-
-def _request_of(request: Mapping[str, Any] | str | None, fields: dict[str, Any]) -> Request:
-    if isinstance(request, str):
-        request = {"query": request}
-    if request is not None and not isinstance(request, Mapping):
-        raise InputError(f"The request is a {type(request).__name__}. Give an object with its fields.")
-    return parse_request({**(request or {}), **fields})
+        return what_if(
+            self.artifact, LogSource(log, options, clicks=clicks, negative_rate=negative_rate), change
+        )
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    artifact, checksum = container.read(path, ModelArtifact, container.MODEL)
-    if artifact.stemmer.split(".")[:2] != STEMMER_VERSION.split(".")[:2]:
-        warn(
-            "%s was trained with PyStemmer %s, not %s. A few words may not match until you train again.",
-            path,
-            artifact.stemmer,
-            STEMMER_VERSION,
-        )
-    return Model(artifact, checksum)
+    return Model(*read_model(path))

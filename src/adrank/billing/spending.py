@@ -1,15 +1,18 @@
 """Reads the ledger: what was charged, and what it brought."""
 
+from collections import defaultdict
 from datetime import UTC, date, datetime
 from typing import Any
 
-from adrank.billing.ledger import MEASURES
-from adrank.core.errors import InputError
-from adrank.core.money import MICROS
-from adrank.io.database.connection import Database
+from sqlalchemy import Row, case, func, select, union_all
 
-# An ad without a campaign or an advertiser is its own, which is not the one that has the same id.
-OWN = "\x1f"
+from adrank.catalog.ids import STAND_IN
+from adrank.core.errors import InputError
+from adrank.core.money import MICROS, from_micros
+from adrank.io.database.connection import Database, Reader
+from adrank.io.database.schema import ALL_TIME, MEASURES, campaigns, entries, spent, totals, traffic, unsummed
+
+# What spend can be grouped by, with the name of its column in a report.
 GROUPS = {
     "campaign": "campaign_id",
     "advertiser": "advertiser_id",
@@ -17,45 +20,60 @@ GROUPS = {
     "site": "site",
     "day": "day",
 }
-TOTALS = "(SELECT * FROM totals UNION ALL SELECT * FROM unsummed) AS every"
 _MONEY = ("spend", "over_budget", "credited", "conversion_value")
+_DAILY_MEASURES = ("requests", "filled", "impressions", "predicted_clicks", "clicks", "spend")
 
 
 def spending(
     database: Database, by: list[str], first: str | None = None, last: str | None = None
 ) -> list[dict[str, Any]]:
-    """From the first day to the last, both included. Credits are taken off `clicks` and `spend`."""
-    days = [_day(first or "0001-01-01"), _day(last or "9999-12-31")]
+    """Covers the days from `first` to `last`, both included. Credits are taken off `clicks` and `spend`."""
+    days = (_day(first or "0001-01-01"), _day(last or "9999-12-31"))
     if by == ["click"]:
         return _clicks(database, days)
     if not by or set(by) - GROUPS.keys():
         raise InputError(
             f"Spend cannot be shown by {', '.join(by)}. Choose from {', '.join(GROUPS)}, or click alone."
         )
-    groups, sums = ", ".join(by), ", ".join(f"SUM({name})" for name in MEASURES)
-    found = []
-    for row in sorted(
-        database.run(
-            f"SELECT {groups}, {sums} FROM {TOTALS} WHERE day BETWEEN ? AND ? GROUP BY {groups}", *days
-        )
-    ):
-        own: dict[str, Any] = {
-            GROUPS[name]: value.removeprefix(OWN) for name, value in zip(by, row, strict=False)
-        }
-        for name, value in zip(MEASURES, row[len(by) :], strict=True):
-            own[name] = (
-                int(value) / MICROS if name in _MONEY else value if name == "predicted_clicks" else int(value)
-            )
-        found.append(
-            own | {"return_on_spend": own["conversion_value"] / own["spend"] if own["spend"] else None}
-        )
-    return found
+    with database.reading() as reader:
+        return _totals(reader, by, days)
 
 
 def columns_of(by: list[str]) -> list[str]:
     if by == ["click"]:
         return ["click_id", "time", *GROUPS.values(), "entry", "reason", "price", "spend"]
-    return [*(GROUPS[name] for name in by), *MEASURES, "return_on_spend"]
+    names = [*(GROUPS[name] for name in by), *MEASURES, "return_on_spend"]
+    return [*names, "advertiser_id"] if _needs_advertiser(by) else names
+
+
+def _needs_advertiser(by: list[str]) -> bool:
+    """Two advertisers' campaigns may have the same id."""
+    return "campaign" in by and "advertiser" not in by
+
+
+def _totals(reader: Reader, by: list[str], days: tuple[str, str]) -> list[dict[str, Any]]:
+    parts = [select(table).where(table.c.day.between(*days)) for table in (totals, unsummed)]
+    every = union_all(*parts).subquery()
+    groups: list[Any] = [every.c[name] for name in by]
+    if _needs_advertiser(by):
+        is_stand_in = every.c.advertiser.startswith(STAND_IN) | every.c.campaign.startswith(STAND_IN)
+        groups.append(case((is_stand_in, ""), else_=every.c.advertiser).label("campaign_advertiser"))
+    sums = [func.sum(every.c[name]).label(name) for name in MEASURES]
+    rows = reader.rows(select(*groups, *sums).group_by(*groups))
+    return [_report_row(row, by) for row in sorted(rows, key=tuple)]
+
+
+def _report_row(row: Row, by: list[str]) -> dict[str, Any]:
+    values = row._asdict()
+    report: dict[str, Any] = {GROUPS[name]: values[name].removeprefix(STAND_IN) for name in by}
+    for name in MEASURES:
+        report[name] = values[name] if name == "predicted_clicks" else int(values[name])
+    for name in _MONEY:
+        report[name] /= MICROS
+    report["return_on_spend"] = report["conversion_value"] / report["spend"] if report["spend"] else None
+    if _needs_advertiser(by):
+        report["advertiser_id"] = row.campaign_advertiser or None
+    return report
 
 
 def _day(text: str) -> str:
@@ -65,65 +83,70 @@ def _day(text: str) -> str:
         raise InputError(f"{text!r} is not a day. Write it as 2026-03-14.") from None
 
 
-def _clicks(database: Database, days: list[str]) -> list[dict[str, Any]]:
-    sql = (
-        "SELECT decision, position, time, kind, charged, value, note, campaign, advertiser, ad, site, day "
-        "FROM entries WHERE day BETWEEN ? AND ? AND kind IN ('click', 'credit') ORDER BY time"
-    )
+def _clicks(database: Database, days: tuple[str, str]) -> list[dict[str, Any]]:
+    wanted = select(entries).where(entries.c.day.between(*days), entries.c.kind.in_(["click", "credit"]))
     return [
-        {"click_id": f"{decision.hex()}-{position}", "time": datetime.fromtimestamp(time, UTC).isoformat()}
-        | {name: value.removeprefix(OWN) for name, value in zip(GROUPS.values(), owners, strict=True)}
-        | {"entry": kind, "price": price / MICROS, "spend": charged / MICROS, "reason": note or None}
-        for decision, position, time, kind, charged, price, note, *owners in database.run(sql, *days)
+        {
+            "click_id": f"{entry.decision.hex()}-{entry.position}",
+            "time": datetime.fromtimestamp(entry.time, UTC).isoformat(),
+            **{column: getattr(entry, name).removeprefix(STAND_IN) for name, column in GROUPS.items()},
+            "entry": entry.kind,
+            "price": entry.value / MICROS,
+            "spend": entry.charged / MICROS,
+            "reason": entry.note or None,
+        }
+        for entry in database.rows(wanted.order_by(entries.c.time))
     ]
 
 
-def count_traffic(database: Database, counts: dict[tuple[str, str], list[float]]) -> None:
-    """By day and site: requests, those that got an ad, and the clicks predicted."""
-    sums = ", ".join(
-        f"{name} = traffic.{name} + excluded.{name}" for name in ("requests", "filled", "predicted_clicks")
-    )
-    with database.writing():
-        database.insert(
-            "traffic", [(*key, *own) for key, own in counts.items()], f"(day, site) DO UPDATE SET {sums}"
-        )
+def overview(database: Database, first: str, today: str, campaign_count: int) -> dict[str, Any]:
+    """Returns each day's traffic since `first`, and the campaigns that have spent most today and ever."""
+    with database.reading() as reader:
+        return {"days": _days(reader, first), "campaigns": _top_campaigns(reader, today, campaign_count)}
 
 
-def overview(database: Database, first: str, today: str, campaigns: int) -> dict[str, Any]:
-    """Each day's traffic, and the campaigns that have spent most today and ever."""
-    names = ("requests", "filled", "impressions", "predicted_clicks", "clicks", "spend")
-    with database.reading():
-        served = database.run(
-            "SELECT day, site, requests, filled, predicted_clicks FROM traffic WHERE day >= ?", first
-        )
-        seen = {(row["day"], row["site"]): row for row in spending(database, ["day", "site"], first)}
-        budgets = database.run(
-            "SELECT ever.campaign, COALESCE(today.amount, 0), daily, ever.amount, total FROM spent AS ever "
-            "LEFT JOIN spent AS today ON today.campaign = ever.campaign AND today.day = ? "
-            "LEFT JOIN budgets ON budgets.campaign = ever.campaign WHERE ever.day = '' "
-            "ORDER BY 2 DESC, 4 DESC LIMIT ?",
-            today,
-            campaigns,
-        )
-    for day, site, requests, filled, predicted in served:
-        own = seen.setdefault((day, site), {})
-        # Where a site reports impressions, only the ads that were seen could have been clicked.
-        own |= {"requests": requests, "filled": filled} | (
-            {} if own.get("impressions") else {"predicted_clicks": predicted}
-        )
-    days: dict[str, dict[str, Any]] = {}
-    for (day, _), own in sorted(seen.items()):
-        own["clicks"] = own.get("clicks", 0) + own.get("unbilled_clicks", 0)
-        days[day] = {"day": day} | {name: days.get(day, {}).get(name, 0) + own.get(name, 0) for name in names}
-    headers = ("spend_today", "daily_budget", "spend", "total_budget")
-    return {
-        "days": list(days.values()),
-        "campaigns": [
-            {"campaign_id": campaign.removeprefix(OWN)}
-            | {
-                name: None if amount is None else amount / MICROS
-                for name, amount in zip(headers, amounts, strict=True)
-            }
-            for campaign, *amounts in budgets
-        ],
+def _days(reader: Reader, first: str) -> list[dict[str, Any]]:
+    by_site = {
+        (row["day"], row["site"]): row for row in _totals(reader, ["day", "site"], (first, "9999-12-31"))
     }
+    for served in reader.rows(select(traffic).where(traffic.c.day >= first)):
+        counts = by_site.setdefault((served.day, served.site), {})
+        counts |= {"requests": served.requests, "filled": served.filled}
+        # Where a site reports impressions, only the ads that were seen could have been clicked.
+        if not counts.get("impressions"):
+            counts["predicted_clicks"] = served.predicted_clicks
+    days: dict[str, dict[str, Any]] = defaultdict(lambda: dict.fromkeys(_DAILY_MEASURES, 0))
+    for (day, _), counts in sorted(by_site.items()):
+        for name in _DAILY_MEASURES:
+            days[day][name] += counts.get(name, 0)
+        days[day]["clicks"] += counts.get("unbilled_clicks", 0)
+    return [{"day": day} | counts for day, counts in days.items()]
+
+
+def _top_campaigns(reader: Reader, day: str, count: int) -> list[dict[str, Any]]:
+    ever = spent.alias("ever")
+    today = spent.alias("today")
+
+    def same_campaign(table: Any) -> Any:
+        return (table.c.advertiser == ever.c.advertiser) & (table.c.campaign == ever.c.campaign)
+
+    spend_today = func.coalesce(today.c.amount, 0).label("spend_today")
+    top = (
+        select(ever, spend_today, campaigns.c.daily_budget, campaigns.c.total_budget)
+        .outerjoin(today, same_campaign(today) & (today.c.day == day))
+        .outerjoin(campaigns, same_campaign(campaigns))
+        .where(ever.c.day == ALL_TIME)
+        .order_by(spend_today.desc(), ever.c.amount.desc())
+        .limit(count)
+    )
+    return [
+        {
+            "campaign_id": row.campaign.removeprefix(STAND_IN),
+            "advertiser_id": row.advertiser or None,
+            "spend_today": row.spend_today / MICROS,
+            "daily_budget": from_micros(row.daily_budget),
+            "spend": row.amount / MICROS,
+            "total_budget": from_micros(row.total_budget),
+        }
+        for row in reader.rows(top)
+    ]

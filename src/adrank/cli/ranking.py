@@ -32,6 +32,9 @@ def rank(
     explain: Annotated[
         bool, Option("--explain", help="Say why each ad won or lost, and how its price arose.")
     ] = False,
+    why: Annotated[
+        list[str] | None, Option(metavar="AD_ID", help="Say why this ad is shown, or why it is not.")
+    ] = None,
     json: o.Json = False,
 ) -> None:
     """Find, score and price ads for a query, a page or a user."""
@@ -41,7 +44,7 @@ def rank(
     if requests and (query is not None or page):
         raise InputError("--requests holds whole requests. Give it without --query and --page.")
     loaded = adrank.load(model)
-    given: dict[str, Any] = {
+    fields: dict[str, Any] = {
         "query": query,
         "page": read_page(page) if page else None,
         "candidates": candidate,
@@ -52,10 +55,11 @@ def rank(
         "slots": slots,
         "floor": floor,
         "explain": explain,
+        "why": why,
         "reach_weight": reach_weight,
     }
     # All are decided before any is printed, so that a bad line leaves no half answer.
-    placed = dict(read_requests(requests, given) if requests else [("", given)])
+    placed = dict(read_requests(requests, fields) if requests else [("", fields)])
     try:
         decisions = loaded.rank_all(placed.values())
     except InputError as error:

@@ -1,5 +1,6 @@
 """Commands that run a server or work on its state folder."""
 
+import os
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +12,8 @@ from adrank.cli.output import print_json, print_line, print_table
 from adrank.core.errors import InputError
 from adrank.evaluation.reports.serving import experiment_table, spend_table
 
-DEFAULT_STATE, MAX_DEFAULT_WORKERS = Path("adrank-state"), 4
+DEFAULT_STATE = Path("adrank-state")
+MAX_DEFAULT_WORKERS = 4
 StateFolder = Annotated[Path, Option("--state", metavar="DIR", help="The server's state folder.")]
 
 
@@ -48,22 +50,33 @@ def serve(
     """Serve ads over HTTP, bill their clicks, and log what the next model learns from."""
     import ipaddress
 
+    # Each worker has a core, so BLAS's own threads would only compete. numpy reads this on import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from adrank.core.threads import worker_count
     from adrank.io.container import MODEL
     from adrank.io.state import State, is_state
-    from adrank.server.process import serve as run
+    from adrank.server import process
+    from adrank.server.listening import Address
     from adrank.server.settings import Settings
 
     try:
-        proxies = tuple(str(ipaddress.ip_network(one, strict=False)) for one in trusted_proxy or ())
+        proxies = tuple(str(ipaddress.ip_network(proxy, strict=False)) for proxy in trusted_proxy or ())
     except ValueError as error:
         raise InputError(f"--trusted-proxy: {error}. Give one such as 10.0.0.0/8.") from error
-    url, proxies = public_url or Settings.public_url, proxies or Settings.trusted_proxies
-    settings = Settings(str(state), url, floor, explore, repeat_minutes, pacing, proxies)
+    settings = Settings(
+        state=str(state),
+        public_url=public_url or "",
+        floor=floor,
+        explore=explore,
+        repeat_minutes=repeat_minutes,
+        pacing=pacing,
+        trusted_proxies=proxies or Settings.trusted_proxies,
+    )
     if not is_state(state):
         MODEL.check(model)
-    State.prepare(state, ledger, time_zone)
-    run(model, settings, host, port, workers or min(worker_count(), MAX_DEFAULT_WORKERS), bool(public_url))
+    # A connection must not be open when the server forks.
+    State.prepare(state, ledger, time_zone).database.close()
+    process.serve(model, settings, Address(host, port), workers or min(worker_count(), MAX_DEFAULT_WORKERS))
 
 
 def spend(
@@ -81,8 +94,10 @@ def spend(
     """Show what was charged, and what it brought."""
     from adrank.billing.spending import columns_of, spending
 
-    opened, groups = _opened(state), list(dict.fromkeys(",".join(by or ["campaign"]).lower().split(",")))
-    rows, zone = spending(opened.database, groups, first, last), opened.calendar.zone.key
+    opened = _opened(state)
+    groups = list(dict.fromkeys(",".join(by or ["campaign"]).lower().split(",")))
+    rows = spending(opened.database, groups, first, last)
+    zone = opened.calendar.zone.key
     if output or csv:
         from adrank.io.writing import write_records
 
@@ -103,7 +118,7 @@ def credit(
     from adrank.server.operations import credit_click
 
     amount = credit_click(_opened(state), click, reason)
-    print_json({"credited": amount}) if json else print_line(f"Credited {amount:.6f}")
+    _print({"credited": amount}, f"Credited {amount:.6f}", json)
 
 
 def swap(
@@ -132,6 +147,9 @@ def swap(
 def sync(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="The whole table of ads.")],
     state: StateFolder = DEFAULT_STATE,
+    force: Annotated[
+        bool, Option("--force", help="Even if ads lose their bids, or a budget or another limit.")
+    ] = False,
     column: o.Columns = None,
     ignore: o.Ignore = None,
     encoding: o.Encoding = None,
@@ -139,19 +157,25 @@ def sync(
 ) -> None:
     """Replace all of a server's ads at once."""
     from adrank.io.schema import read_options_from
-    from adrank.server.operations import sync_ads
+    from adrank.server.operations import sync_file
     from adrank.server.supervisor import wait_until_live
 
     opened = _opened(state)
-    count = sync_ads(opened, files, read_options_from(**o.reading(column, ignore, encoding)))
+    count = sync_file(opened, files, read_options_from(**o.reading(column, ignore, encoding)), force)
     _report({"ads": count}, f"{count:,} ads", wait_until_live(opened), json)
 
 
 def _report(result: dict[str, Any], what: str, live: bool, json: bool) -> None:
+    _print(
+        result | {"live": live}, f"Serving {what}." if live else f"The next start will serve {what}.", json
+    )
+
+
+def _print(result: dict[str, Any], in_words: str, json: bool) -> None:
     if json:
-        print_json(result | {"live": live})
+        print_json(result)
     else:
-        print_line(f"Serving {what}." if live else f"The next start will serve {what}.")
+        print_line(in_words)
 
 
 def export(output: o.Output, state: StateFolder = DEFAULT_STATE) -> None:
@@ -170,7 +194,10 @@ def experiment(
     from adrank.evaluation.experiment import compare_arms
 
     result = compare_arms(list(map(_opened, state or [DEFAULT_STATE])))
-    print_json(result) if json else print_table(*experiment_table(result))
+    if json:
+        print_json(result)
+    else:
+        print_table(*experiment_table(result))
 
 
 def backup(
@@ -207,6 +234,4 @@ def erase(
     opened = _opened(state)
     time.sleep(0.5)  # The workers write what they still hold.
     count = event_log.erase(opened.log, user.strip())
-    print_json({"erased": count}) if json else print_line(
-        f"Erased {count:,} requests. Train again to forget them."
-    )
+    _print({"erased": count}, f"Erased {count:,} requests. Train again to forget them.", json)

@@ -7,7 +7,7 @@ from adrank.cli.output import print_line, print_table
 from adrank.evaluation.reports.tables import TextTable, metrics_table, number
 
 if TYPE_CHECKING:
-    from adrank.decision.request import Decision
+    from adrank.decision.request import Decision, RankedAd
 
 SHOWN_LOSERS = 10
 
@@ -88,22 +88,28 @@ def show_decision(decision: Decision, title: str) -> None:
     if decision.keywords:
         print_line(f"The page's keywords: {', '.join(decision.keywords)}")
     for ad in decision.ads:
-        if why := ad.explanation:
-            print_line()
-            print_line(
-                f"{ad.position}. {ad.ad_id}: score {ad.score:+.3f} (log-odds), base {why['base']:+.3f}"
-            )
-            if "keyword" in why:
-                print_line(f"   Matches the keyword {why['keyword']!r}, by {why['keyword_matched_by']}.")
-            print_line("   " + ", ".join(f"{group} {effect:+.3f}" for group, effect in why["groups"].items()))
-            for feature in why["features"]:
-                print_line(f"   {feature['effect']:+.3f}  {feature['name']}")
-            print_line(f"   {why['price']['text']}")
+        if ad.explanation:
+            _show_explanation(ad, ad.explanation)
+    for answer in decision.why or ():
+        print_line(f"{answer['ad_id']}: {answer['reason']} ({answer['stage']}: {answer['detail']})")
     if lost := decision.lost:
         rows = [
-            [one["ad_id"], one["reason"], number(one.get("q")), money(one.get("bid"))]
-            for one in lost[:SHOWN_LOSERS]
+            [loser["ad_id"], loser["reason"], number(loser.get("q")), money(loser.get("bid"))]
+            for loser in lost[:SHOWN_LOSERS]
         ]
         print_table(
             f"Not shown: {len(rows)} of {len(lost):,} (--json has all)", ["ad", "why", "q", "bid"], rows, 2
         )
+
+
+def _show_explanation(ad: RankedAd, explanation: dict[str, Any]) -> None:
+    print_line()
+    print_line(
+        f"{ad.position}. {ad.ad_id}: score {ad.score:+.3f} (log-odds), base {explanation['base']:+.3f}"
+    )
+    if keyword := explanation.get("keyword"):
+        print_line(f"   Matches the keyword {keyword!r}, by {explanation['keyword_matched_by']}.")
+    print_line("   " + ", ".join(f"{group} {effect:+.3f}" for group, effect in explanation["groups"].items()))
+    for feature in explanation["features"]:
+        print_line(f"   {feature['effect']:+.3f}  {feature['name']}")
+    print_line(f"   {explanation['price']['text']}")

@@ -79,6 +79,11 @@ class Batch(Struct):
         """A value for each request, repeated for each of its rows."""
         return by_request.repeat(len(self.ad) if len(by_request) == 1 else lengths_of(self.offsets), axis=0)
 
+    def rows_in(self, side: str) -> np.ndarray:
+        """Returns, for each row, its row in the table of one side."""
+        rows = getattr(self, side)
+        return self.spread(rows) if side in _BY_REQUEST else rows
+
     def take(self, requests: np.ndarray) -> Batch:
         return self.select(requests, *take_runs(self.offsets, requests))
 

@@ -16,6 +16,10 @@ class Day(NamedTuple):
     start: float
     end: float  # 23 or 25 hours on where the clocks change
 
+    def elapsed(self, moment: float) -> float:
+        """Returns the share of the day that has passed at a moment."""
+        return (moment - self.start) / (self.end - self.start)
+
 
 class Calendar:
     """Finds the day that a moment falls on in one time zone."""

@@ -59,7 +59,7 @@ class _CompileNotice(event.Listener):
         self.announced: set[str] = set()
 
     def on_start(self, started: event.Event) -> None:
-        package, _, rest = started.data["dispatcher"].py_func.__module__.partition(".")
+        package, _, rest = str(started.data["dispatcher"].py_func.__module__).partition(".")
         layer = rest.partition(".")[0]
         if package == "adrank" and layer not in self.announced:
             self.announced.add(layer)

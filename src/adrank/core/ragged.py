@@ -13,6 +13,9 @@ INDEX = np.uint32
 
 
 def offsets_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
+    """Returns where each run starts, and where the last one ends."""
+    if len(lengths) == 1:
+        return np.array([0, lengths[0]], INDEX)
     ends = np.cumsum(lengths, dtype=np.int64)
     if len(ends) and ends[-1] >= 2**32:
         raise InputError(f"One column holds {ends[-1]:,} values or bytes; the limit is 2^32. Use less data.")

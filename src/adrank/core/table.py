@@ -1,7 +1,9 @@
 """Ads, users, pages, queries and contexts as arrays that can be memory-mapped."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -11,29 +13,33 @@ from adrank.core.money import NO_MONEY
 from adrank.core.ragged import INDEX, lengths_of, offsets_of, stacked_offsets, take_runs
 
 
-class Strings(Struct):
+class Strings(Struct, dict=True):
+    """A list of strings, laid end to end."""
+
     offsets: np.ndarray
     utf8: np.ndarray
 
     @staticmethod
     def from_texts(texts: Iterable[str]) -> Strings:
         encoded = [text.encode(errors="replace") for text in texts]
-        return Strings(
-            offsets_of(list(map(len, encoded))), np.frombuffer(bytearray().join(encoded), np.uint8)
-        )
+        offsets = offsets_of(list(map(len, encoded)))
+        return Strings(offsets, np.frombuffer(bytearray().join(encoded), np.uint8))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, at: int) -> str:
-        return str(self.utf8.data[self.offsets.item(at) : self.offsets.item(at + 1)], "utf-8")
+    def __getitem__(self, row: int) -> str:
+        offsets, utf8 = self._views
+        return str(utf8[offsets[row] : offsets[row + 1]], "utf-8")
 
-    def some(self, rows: np.ndarray) -> list[str]:
-        utf8, spans = (
-            self.utf8.data,
-            zip(self.offsets[rows].tolist(), self.offsets[1:][rows].tolist(), strict=True),
-        )
-        return [str(utf8[start:stop], "utf-8") for start, stop in spans]
+    def some(self, rows: list[int]) -> list[str]:
+        offsets, utf8 = self._views
+        return [str(utf8[offsets[row] : offsets[row + 1]], "utf-8") for row in rows]
+
+    @cached_property
+    def _views(self) -> tuple[memoryview, memoryview]:
+        # Reading one element of a memoryview is several times quicker than of an array.
+        return self.offsets.data, self.utf8.data
 
     def tolist(self) -> list[str]:
         utf8 = self.utf8.tobytes()
@@ -47,7 +53,7 @@ class Strings(Struct):
         return Strings(offsets, self.utf8[sources])
 
 
-class Labels(Struct):
+class Labels(Struct, dict=True):
     """For each row a list of strings, each stored once. A text or a category is a list of one."""
 
     offsets: np.ndarray
@@ -65,34 +71,36 @@ class Labels(Struct):
     def blank(rows: int) -> Labels:
         return Labels(np.zeros(rows + 1, INDEX), np.empty(0, INDEX), Strings.from_texts([]))
 
-    def row(self, at: int) -> list[str]:
-        return [self.names[code] for code in self.codes[self.offsets[at] : self.offsets[at + 1]]]
+    def row(self, row: int) -> list[str]:
+        offsets, codes = self._views
+        return [self.names[code] for code in codes[offsets[row] : offsets[row + 1]]]
 
-    def first(self, at: int) -> str | None:
-        start = self.offsets.item(at)
-        return self.names[self.codes.item(start)] if start < self.offsets.item(at + 1) else None
+    def first(self, row: int) -> str | None:
+        offsets, codes = self._views
+        start = offsets[row]
+        return self.names[codes[start]] if start < offsets[row + 1] else None
+
+    @cached_property
+    def _views(self) -> tuple[memoryview, memoryview]:
+        return self.offsets.data, self.codes.data
 
     def tolist(self) -> list[list[str]]:
         names = self.names.tolist()
         flat = [names[code] for code in self.codes.tolist()]
         return [flat[start:stop] for start, stop in pairwise(self.offsets.tolist())]
 
-    def first_keys(self) -> np.ndarray:
-        keys, filled = np.zeros(len(self.offsets) - 1, KEY), lengths_of(self.offsets) > 0
-        keys[filled] = keys_of(self.names.tolist())[self.codes[self.offsets[:-1][filled]]]
-        return keys
-
     def take(self, rows: np.ndarray) -> Labels:
-        """Row -1 is blank."""
+        """Returns the chosen rows, where -1 chooses a blank one."""
         padded = np.append(self.offsets, self.offsets[-1:])
         offsets, sources = take_runs(padded, np.where(rows < 0, len(padded) - 2, rows))
         used, codes = np.unique(self.codes[sources], return_inverse=True)
         return Labels(offsets, codes.astype(INDEX), self.names.take(used))
 
     def filled_from(self, other: Labels) -> Labels:
-        """These rows, with `other`'s in place of the blank ones."""
+        """Returns these rows, with `other`'s in place of the blank ones."""
         lengths = lengths_of(self.offsets)
-        return self.stacked(other).take(np.arange(len(lengths)) + len(lengths) * (lengths == 0))
+        rows = np.arange(len(lengths))
+        return self.stacked(other).take(np.where(lengths == 0, rows + len(rows), rows))
 
     def stacked(self, lower: Labels) -> Labels:
         codes = np.concatenate([self.codes, lower.codes + INDEX(len(self.names))])
@@ -108,6 +116,8 @@ def is_missing(values: np.ndarray) -> np.ndarray:
 
 
 class Table(Struct):
+    """Rows with an id each. A column that no row fills is left out."""
+
     ids: Strings
     keys: np.ndarray
     labels: dict[str, Labels] = {}
@@ -120,11 +130,37 @@ class Table(Struct):
     def __len__(self) -> int:
         return len(self.keys)
 
+    def has(self, column: str) -> bool:
+        return column in self.labels or column in self.numbers
+
+    def only(self, columns: Collection[str]) -> Table:
+        """Returns the same rows with those of these columns that the table has."""
+        labels = {name: column for name, column in self.labels.items() if name in columns}
+        numbers = {name: column for name, column in self.numbers.items() if name in columns}
+        return Table(self.ids, self.keys, labels, numbers)
+
+    def without(self, columns: Collection[str]) -> Table:
+        return self.only({*self.labels, *self.numbers}.difference(columns))
+
+    def first_keys(self, column: str) -> np.ndarray:
+        """Returns the key of each row's first string in a column."""
+        keys = np.zeros(len(self), KEY)
+        if labels := self.labels.get(column):
+            filled = lengths_of(labels.offsets) > 0
+            keys[filled] = keys_of(labels.names.tolist())[labels.codes[labels.offsets[:-1][filled]]]
+        return keys
+
     def text(self, column: str, row: int) -> str | None:
-        return self.labels[column].first(row) if column in self.labels else None
+        labels = self.labels.get(column)
+        return None if labels is None else labels.first(row)
+
+    def firsts(self, row: int, columns: Sequence[str]) -> dict[str, Any]:
+        """Returns a row's first string in each of these columns, or None."""
+        labels = self.labels
+        return {column: labels[column].first(row) if column in labels else None for column in columns}
 
     def texts(self, column: str) -> list[str]:
-        """The column with each row's strings joined, and "" for a blank."""
+        """Returns a column with each row's strings joined, and "" for a blank."""
         if column not in self.labels:
             return [""] * len(self)
         labels = self.labels[column]
@@ -133,37 +169,40 @@ class Table(Struct):
             return [" | ".join(row) for row in labels.tolist()]
         numbers = np.full(len(self), -1)
         numbers[lengths > 0] = labels.codes
-        return list(map([*labels.names.tolist(), ""].__getitem__, numbers.tolist()))
+        names = [*labels.names.tolist(), ""]
+        return [names[number] for number in numbers.tolist()]
 
     def take(self, rows: np.ndarray) -> Table:
         return Table(self.ids.take(rows), self.keys[rows]).filled_from(self, rows)
 
     def in_order(self) -> Table:
-        """Of id."""
+        """Returns the rows sorted by id."""
         ids = self.ids.tolist()
         return self.take(np.array(sorted(range(len(ids)), key=ids.__getitem__), int))
 
     def stacked(self, lower: Table) -> Table:
-        """The rows of both, with the columns of either."""
+        """Returns the rows of both tables, with the columns of either."""
         both = Table(self.ids.stacked(lower.ids), np.append(self.keys, lower.keys))
         for name in self.labels | lower.labels:
-            top, bottom = (part.labels.get(name) or Labels.blank(len(part)) for part in (self, lower))
+            top = self.labels.get(name) or Labels.blank(len(self))
+            bottom = lower.labels.get(name) or Labels.blank(len(lower))
             both.labels[name] = top.stacked(bottom)
-        for name, like in (self.numbers | lower.numbers).items():
-            both.numbers[name] = np.concatenate(
-                [part.numbers.get(name, np.full(len(part), _blank_like(like))) for part in (self, lower)]
-            )
+        for name, column in (self.numbers | lower.numbers).items():
+            blank = _blank_like(column)
+            parts = [part.numbers.get(name, np.full(len(part), blank)) for part in (self, lower)]
+            both.numbers[name] = np.concatenate(parts)
         return both
 
     def filled_from(self, other: Table, rows: np.ndarray) -> Table:
-        """This table, with what it lacks taken from the given rows of `other` (-1 for none)."""
-        labels, numbers = dict(self.labels), dict(self.numbers)
+        """Returns this table, with what it lacks taken from the given rows of `other`. Row -1 is blank."""
+        labels = dict(self.labels)
         for name, column in other.labels.items():
             theirs = column.take(rows)
             labels[name] = labels[name].filled_from(theirs) if name in labels else theirs
+        numbers = dict(self.numbers)
         for name, values in other.numbers.items():
             values = np.append(values, _blank_like(values))[rows]
-            numbers[name] = (
-                np.where(is_missing(numbers[name]), values, numbers[name]) if name in numbers else values
-            )
+            if name in numbers:
+                values = np.where(is_missing(numbers[name]), values, numbers[name])
+            numbers[name] = values
         return Table(self.ids, self.keys, labels, numbers)

@@ -1,105 +1,246 @@
-"""The generalised second-price auction. Money is whole millionths.
+"""The sixth stage: a generalised second-price auction, with exploration. Money is whole millionths.
 
 Each advertiser's best ad that bids at least the floor is ordered by bid x q, where q is the click rate at
 position 1. It pays min(bid, max(floor, next bid x next q / q)), and the next ad need not be shown.
 Ties go to the higher q, and then to the earlier id.
+
+With a small probability the last filled slot goes to a loser, so that it can show what it is worth. It pays
+the floor. The ad that it displaces still sets the price above, so no other position or price changes.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from adrank.core.kernels import kernel, signed
-from adrank.core.keys import slot_of
+from adrank.core.kernels import kernel, leaf, signed
+from adrank.core.keys import slot_of, table_size
 from adrank.core.money import NO_MONEY
+from adrank.decision.bid import Bidders, Bids
+from adrank.decision.engine import Engine
+from adrank.decision.filter import Candidates
+from adrank.decision.parse import RequestBatch
 
-OUTBID, NO_BID, UNDER_FLOOR, SAME_ADVERTISER = 0, -1, -2, -3
-LOSSES = {
-    OUTBID: "ranked below the last slot",
-    NO_BID: "has no bid",
-    UNDER_FLOOR: "bids under the floor",
-    SAME_ADVERTISER: "its advertiser has a better ad",
-}
+# The positions of ads that are not shown.
+OUTBID = 0
+BELOW_FLOOR = -1
+SAME_ADVERTISER = -2
+# This many of the best losers are put in order too.
+RIVALS = 10
+# An ad is explored half as often as a new one after this many impressions.
+FAMILIAR_IMPRESSIONS = 50
+_UNPRICED = np.empty(0, np.int64)
+
+# Each row's bid x q, its q and its place among the ids.
+type _Ranks = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-class Bidders(NamedTuple):
-    offsets: np.ndarray  # uint32 (auctions + 1), into rows
-    q: np.ndarray
-    bid: np.ndarray | None  # int64 with NO_MONEY; None where nobody pays
-    advertiser: np.ndarray  # uint64 keys
-    id_order: np.ndarray
+class Lottery(NamedTuple):
+    """How auctions explore."""
+
+    share: float
+    draws: np.ndarray  # for each auction, from 0 to 1
+    weights: np.ndarray  # for each row
+
+
+NO_LOTTERY = Lottery(0.0, np.empty(0), np.empty(0))
 
 
 class Outcome(NamedTuple):
-    """For each row."""
-
-    position: np.ndarray  # from 1, or one of LOSSES
-    price: np.ndarray  # NO_MONEY unless shown and priced
+    # For each row.
+    position: np.ndarray  # from 1, or why it is not shown
+    price: np.ndarray  # NO_MONEY unless it is shown and priced
     next_row: np.ndarray  # the ad that set the price, or -1
-    order: np.ndarray  # not by row: each auction's rows from the best
+    # For each auction.
+    depth: np.ndarray  # how many ads are shown
+    last_propensity: np.ndarray  # the chance that the last slot had for its ad
+    explored: np.ndarray  # whether the last slot went to a loser
+    rivals: np.ndarray  # (auctions, RIVALS): the best of the other advertisers' ads, and then -1
+    # The rows that are shown, by auction and position.
+    shown: np.ndarray
 
 
-def run_auctions(bidders: Bidders, slots: np.ndarray, floor: int | np.ndarray) -> Outcome:
-    """`slots`, and `floor` unless it is one number, have a value for each auction."""
+def auction(engine: Engine, requests: RequestBatch, candidates: Candidates, bids: Bids) -> Outcome:
+    slots = np.array([parsed.request.slots for parsed in requests.parsed])
+    floors = np.array([ad_filter.floor for ad_filter in requests.filters])
+    lottery = NO_LOTTERY
+    if exploration := requests.conditions.exploration:
+        impressions = engine.impressions_of(engine.inventory.delivery_column("ads", candidates.rows))
+        novelty = FAMILIAR_IMPRESSIONS / (FAMILIAR_IMPRESSIONS + impressions)
+        lottery = Lottery(exploration.share, exploration.rng.random(len(slots)), novelty)
+    return run_auctions(bids.bidders, slots, floors, lottery)
+
+
+def run_auctions(
+    bidders: Bidders, slots: np.ndarray, floor: int | np.ndarray, lottery: Lottery = NO_LOTTERY
+) -> Outcome:
+    """`slots` has a value for each auction, and so has `floor` unless it is one number."""
     offsets, q, bid, advertiser, id_order = bidders
-    order = _order(offsets, q if bid is None else bid * q, q, id_order.astype(np.int64, copy=False))
-    floors = np.zeros(len(slots), np.int64) + floor
+    ranks = (q if bid is None else bid * q, q, id_order.astype(np.int64, copy=False))
+    floors = floor if isinstance(floor, np.ndarray) else np.full(len(slots), floor)
     return Outcome(
-        *_award(offsets, order, q, _UNPRICED if bid is None else bid, advertiser, slots, floors), order
+        *_run(offsets, ranks, _UNPRICED if bid is None else bid, advertiser, slots, floors, *lottery)
     )
 
 
-_UNPRICED = np.empty(0, np.int64)
-
-
 @kernel
-def _order(offsets: np.ndarray, value: np.ndarray, q: np.ndarray, id_order: np.ndarray) -> np.ndarray:
-    """A Shell sort within each auction."""
-    order = np.arange(len(q))
-    for auction in range(len(offsets) - 1):
-        start, stop, gap = signed(offsets[auction]), signed(offsets[auction + 1]), 1
-        while gap < (stop - start) // 9:
-            gap = 3 * gap + 1
-        while gap:
-            for at in range(start + gap, stop):
-                row, to = order[at], at
-                while to >= start + gap:
-                    other = order[to - gap]
-                    if (value[other], q[other], -id_order[other]) >= (value[row], q[row], -id_order[row]):
-                        break
-                    order[to], to = other, to - gap
-                order[to] = row
-            gap //= 3
-    return order
-
-
-@kernel
-def _award(
+def _run(
     offsets: np.ndarray,
-    order: np.ndarray,
-    q: np.ndarray,
+    ranks: _Ranks,
     bid: np.ndarray,
     advertiser: np.ndarray,
     slots: np.ndarray,
     floors: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    position, price, next_row = np.zeros(len(q), np.int64), np.full(len(q), NO_MONEY), np.full(len(q), -1)
-    for auction in range(len(slots)):
-        size, floor = 8, floors[auction]
-        while size < 2 * (offsets[auction + 1] - offsets[auction]):
-            size *= 2
-        entered, place, above = np.full(size, -1, np.int32), 0, -1
-        for row in order[offsets[auction] : offsets[auction + 1]]:
-            slot = slot_of(advertiser, entered, advertiser[row])
-            if len(bid) and bid[row] < floor:
-                position[row] = NO_BID if bid[row] == NO_MONEY else UNDER_FLOOR
-            elif entered[slot] >= 0:
-                position[row] = SAME_ADVERTISER
-            else:
-                entered[slot], place = row, place + 1
-                if len(bid) and 1 < place <= slots[auction] + 1:
-                    to_match = signed(np.rint(bid[row] * q[row] / q[above]))
-                    price[above], next_row[above] = min(bid[above], max(floor, to_match)), row
-                if place <= slots[auction]:
-                    position[row], price[row], above = place, floor if len(bid) else NO_MONEY, row
-    return position, price, next_row
+    share: float,
+    draws: np.ndarray,
+    weights: np.ndarray,
+) -> tuple[Any, ...]:
+    q = ranks[1]
+    position = np.zeros(len(q), np.int64)
+    price = np.full(len(q), NO_MONEY)
+    next_row = np.full(len(q), -1)
+    depth = np.zeros(len(slots), np.int32)
+    last_propensity = np.ones(len(slots))
+    explored = np.zeros(len(slots), np.bool_)
+    rivals = np.full((len(slots), RIVALS), -1)
+    shown = np.empty(len(q), np.int64)
+    shown_count = 0
+    for number in range(len(slots)):
+        rows = range(signed(offsets[number]), signed(offsets[number + 1]))
+        floor = floors[number]
+        best_of = np.full(table_size(len(rows)), -1, np.int32)
+        entrants = _enter(rows, ranks, bid, advertiser, floor, best_of, position)
+        order = _best_first(entrants, ranks, slots[number] + RIVALS)
+        filled = min(slots[number], len(order))
+        for place in range(filled):
+            position[order[place]] = place + 1
+        chosen = -1
+        if share and filled:
+            chances = _chances(rows, weights, advertiser, best_of, position, filled)
+            chosen, last_propensity[number] = _draw(chances, share, draws[number])
+        winners = filled - (chosen >= 0)
+        for place in range(winners):
+            row = order[place]
+            shown[shown_count + place] = row
+            if len(bid):
+                price[row] = floor
+                if place + 1 < len(order):
+                    below = order[place + 1]
+                    next_row[row] = below
+                    price[row] = min(bid[row], max(floor, signed(np.rint(bid[below] * q[below] / q[row]))))
+        if chosen >= 0:
+            row = rows.start + chosen
+            shown[shown_count + winners] = row
+            position[order[winners]] = OUTBID
+            position[row] = filled
+            price[row] = floor if len(bid) else NO_MONEY
+            explored[number] = True
+        rival_count = 0
+        for row in order:
+            if position[row] == OUTBID and rival_count < RIVALS:
+                rivals[number, rival_count] = row
+                rival_count += 1
+        depth[number] = filled
+        shown_count += filled
+    return position, price, next_row, depth, last_propensity, explored, rivals, shown[:shown_count]
+
+
+@leaf
+def _is_ahead(ranks: _Ranks, row: int, other: int) -> bool:
+    value, q, id_order = ranks
+    if value[row] != value[other]:
+        return value[row] > value[other]
+    return q[row] > q[other] if q[row] != q[other] else id_order[row] < id_order[other]
+
+
+@kernel
+def _enter(
+    rows: range,
+    ranks: _Ranks,
+    bid: np.ndarray,
+    advertiser: np.ndarray,
+    floor: int,
+    best_of: np.ndarray,
+    position: np.ndarray,
+) -> np.ndarray:
+    """Returns each advertiser's best ad, and puts it in the hash table `best_of`. The others get a reason."""
+    for row in rows:
+        if len(bid) and bid[row] < floor:
+            position[row] = BELOW_FLOOR
+            continue
+        slot = slot_of(advertiser, best_of, advertiser[row])
+        best = signed(best_of[slot])
+        if best >= 0 and not _is_ahead(ranks, row, best):
+            position[row] = SAME_ADVERTISER
+            continue
+        if best >= 0:
+            position[best] = SAME_ADVERTISER
+        best_of[slot] = row
+    entrants = np.empty(len(rows), np.int64)
+    count = 0
+    for row in rows:
+        entrants[count] = row
+        count += position[row] == OUTBID
+    return entrants[:count]
+
+
+@kernel
+def _best_first(heap: np.ndarray, ranks: _Ranks, count: int) -> np.ndarray:
+    """Returns the best `count` of some rows in order. Their array is used as a heap."""
+    size = len(heap)
+    for parent in range(size // 2 - 1, -1, -1):
+        _sift_down(heap, size, parent, ranks)
+    best = np.empty(min(count, size), np.int64)
+    for place in range(len(best)):
+        best[place] = heap[0]
+        size -= 1
+        heap[0] = heap[size]
+        _sift_down(heap, size, 0, ranks)
+    return best
+
+
+@leaf
+def _sift_down(heap: np.ndarray, size: int, parent: int, ranks: _Ranks) -> None:
+    row = heap[parent]
+    while 2 * parent + 1 < size:
+        child = 2 * parent + 1
+        child += child + 1 < size and _is_ahead(ranks, heap[child + 1], heap[child])
+        if not _is_ahead(ranks, heap[child], row):
+            break
+        heap[parent] = heap[child]
+        parent = child
+    heap[parent] = row
+
+
+@kernel
+def _chances(
+    rows: range,
+    weights: np.ndarray,
+    advertiser: np.ndarray,
+    best_of: np.ndarray,
+    position: np.ndarray,
+    last: int,
+) -> np.ndarray:
+    """Returns the weights of the losers for the last slot. An advertiser that is shown above has none."""
+    chances = np.zeros(len(rows))
+    for row in rows:
+        if position[row] == OUTBID or position[row] == SAME_ADVERTISER:
+            best = best_of[slot_of(advertiser, best_of, advertiser[row])]
+            chances[row - rows.start] = weights[row] * (position[best] == OUTBID or position[best] == last)
+    return chances
+
+
+@leaf
+def _draw(chances: np.ndarray, share: float, draw: float) -> tuple[int, float]:
+    """Returns which loser gets the last slot, or -1 for none, and the probability of that."""
+    total = 0.0
+    for chance in chances:
+        total += chance
+    if not total or draw >= share:
+        return -1, 1 - share if total else 1.0
+    remaining = draw / share * total
+    chosen = -1
+    for i in range(len(chances)):
+        if chances[i] and remaining >= 0:
+            chosen = i
+            remaining -= chances[i]
+    return chosen, share * chances[chosen] / total

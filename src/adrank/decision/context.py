@@ -25,30 +25,32 @@ def page_table(page: Page) -> Table:
 
 
 def values_of(value: Value | list[Value], split: bool = True) -> list[str]:
-    values = value if isinstance(value, list) else as_id(value).split("|") if split else [value]
-    return list(dict.fromkeys(filter(None, map(as_id, values))))
+    """Returns a field's distinct values as text. With `split`, a `|` parts them, as in a file."""
+    if not isinstance(value, list):
+        value = [*as_id(value).split("|")] if split else [value]
+    return list(dict.fromkeys(filter(None, map(as_id, value))))
 
 
-def facts_of(context: dict[str, Value | list[Value]], reading: ReadOptions) -> Facts:
-    """Those of a context's values that are features."""
+def facts_of(context: dict[str, Value | list[Value]], options: ReadOptions) -> Facts:
+    """Returns those of a context's values that are features."""
     facts: Facts = {}
-    for given, value in context.items():
-        name = plain_name(given)
-        kind = reading.kinds.get(f"log.{name}")
+    for written, value in context.items():
+        name = plain_name(written)
+        kind = options.kinds.get(f"log.{name}")
         if kind in ("category", "list"):
             facts[name] = values_of(value, split=kind == "list")
         elif kind and value not in (None, ""):
-            facts[name] = _number(given, value, kind == "time")
+            facts[name] = _number(written, value, kind == "time")
     return facts
 
 
 def context_table(contexts: list[Facts]) -> Table:
     table = Table.from_ids([""] * len(contexts))
-    for name, like in {name: value for facts in contexts for name, value in facts.items()}.items():
-        values: list[Any] = [
-            facts.get(name, [] if isinstance(like, list) else math.nan) for facts in contexts
-        ]
-        if isinstance(like, list):
+    examples = {name: value for facts in contexts for name, value in facts.items()}
+    for name, example in examples.items():
+        blank: Any = [] if isinstance(example, list) else math.nan
+        values: list[Any] = [facts.get(name, blank) for facts in contexts]
+        if isinstance(example, list):
             table.labels[name] = Labels.from_lists(values)
         else:
             table.numbers[name] = np.array(values)

@@ -1,141 +1,121 @@
-"""Why an ad got its score and its price, or why it lost."""
+"""How a shown ad got its score and its price."""
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from adrank.core.batch import Batch
-from adrank.core.money import MICROS, NO_MONEY
+from adrank.core.money import from_micros
 from adrank.core.ragged import INDEX
-from adrank.decision.auction import LOSSES, Bidders, Outcome
-from adrank.features.encoding import EncodedTables, query_table
-from adrank.features.features import Columns
-from adrank.features.match import MEASURES
-from adrank.features.relevance import match_measures
+from adrank.decision.trace import Trace
+from adrank.features.encoded import EncodedTables
+from adrank.features.match import MEANING, WEIGHT_COVERED, match_measures
 from adrank.models.artifact import ModelArtifact
-from adrank.text.terms import Document
-from adrank.text.words import Tokeniser
 
 TOP_FEATURES = 8
 # Of two keywords that match about as well, the page's better one is named.
 RANK_STEP = 0.02
 
 
-@dataclass
-class Explainer:
-    artifact: ModelArtifact
-    batch: Batch
-    tables: EncodedTables
-    columns: Columns
-    scores: np.ndarray
-    bidders: Bidders
-    outcome: Outcome
-    request: int
-    floor: int
-    id_of: Callable[[int], str]
+def explain_shown(trace: Trace, number: int, row: int) -> dict[str, Any]:
+    """`base` and the groups add up to the score, in log-odds."""
+    segment, ad = trace.locate(row)
+    tables = trace.requests.tables._replace(ad=segment.encoded)
+    alone = trace.predictions.batch.select(
+        slice(number, number + 1), np.array([0, 1], INDEX), np.array([row])
+    )
+    alone = replace(alone, ad=np.array([ad], INDEX))
+    effects = _effects(trace.engine.artifact, alone, tables)
+    groups: dict[str, float] = defaultdict(float)
+    for (group, _), effect in effects.items():
+        groups[group] += effect
+    top = sorted(effects.items(), key=lambda pair: -abs(pair[1]))[:TOP_FEATURES]
+    return _keyword(trace.engine.artifact, trace.requests.parsed[number].page.keywords, ad, tables) | {
+        "q": trace.bids.bidders.q.item(row),
+        "base": trace.predictions.scores.item(row) - sum(effects.values()),
+        "groups": dict(sorted(groups.items(), key=lambda pair: -abs(pair[1]))),
+        "features": [{"name": name, "group": group, "effect": effect} for (group, name), effect in top],
+        "price": _price(trace, number, row),
+    }
 
-    def of_shown(self, row: int) -> dict[str, Any]:
-        """`base` and the groups add up to the score, in log-odds."""
-        effects = self._effects(row)
-        groups: Counter[str] = Counter()
-        for (group, _), effect in effects.items():
-            groups[group] += effect  # type: ignore[assignment]
-        top = sorted(effects.items(), key=lambda item: -abs(item[1]))[:TOP_FEATURES]
-        return self._keyword(row) | {
-            "q": float(self.bidders.q[row]),
-            "base": float(self.scores[row] - sum(effects.values())),
-            "groups": dict(sorted(groups.items(), key=lambda item: -abs(item[1]))),
-            "features": [{"name": name, "group": group, "effect": effect} for (group, name), effect in top],
-            "price": self._price(row),
+
+def _keyword(artifact: ModelArtifact, keywords: list[str], ad: int, tables: EncodedTables) -> dict[str, Any]:
+    """Names the page's keyword that the ad shares most words with, or else that is nearest in meaning."""
+    if not keywords:
+        return {}
+    numbers = np.arange(len(keywords), dtype=INDEX)
+    pairs = Batch.from_columns(np.arange(len(keywords) + 1, dtype=INDEX), query=numbers)
+    pairs.ad[:] = ad
+    as_queries = artifact.vocabulary.encode_queries(keywords, keywords)
+    measures = match_measures(pairs, tables._replace(query=as_queries), "query")
+    best = int(np.argmax(measures[WEIGHT_COVERED] + measures[MEANING] - RANK_STEP * numbers))
+    covered = measures[WEIGHT_COVERED, best]
+    if covered:
+        return {
+            "keyword": keywords[best],
+            "keyword_matched_by": "all words" if covered > 0.999 else "some words",
         }
+    return {"keyword": keywords[best], "keyword_matched_by": "meaning"} if measures[MEANING, best] else {}
 
-    def of_lost(self) -> list[dict[str, Any]]:
-        q, bid = self.bidders.q, self.bidders.bid
-        rows = self.outcome.order[self.batch.offsets[self.request] : self.batch.offsets[self.request + 1]]
-        return [
-            {
-                "ad_id": self.id_of(row),
-                "reason": LOSSES[self.outcome.position[row]],
-                "q": float(q[row]),
-                "bid": None if bid is None or bid[row] == NO_MONEY else int(bid[row]) / MICROS,
-            }
-            for row in rows[self.outcome.position[rows] <= 0].tolist()
-        ]
 
-    def _keyword(self, row: int) -> dict[str, Any]:
-        """The page's keyword that the ad shares most words with, or else that is nearest in meaning."""
-        of_pages = self.tables.page.texts.keywords
-        keywords = of_pages.row(self.batch.page[self.request]) if of_pages else []
-        if not keywords:
-            return {}
-        document = Document.from_fields([keywords], [1.0], Tokeniser())
-        tables = self.tables._replace(
-            query=self.artifact.vocabulary.encode("query", query_table(keywords), document)
-        )
-        each = np.arange(len(keywords) + 1, dtype=INDEX)
-        measures = match_measures(each, each[:-1], self.batch.ad[[row] * len(keywords)], tables, "query")
-        covered, cosine = measures[MEASURES.index("weight covered")], measures[-1]
-        best = int(np.argmax(covered + cosine - RANK_STEP * each[:-1]))
-        how = "all words" if covered[best] > 0.999 else "some words" if covered[best] else "meaning"
-        return {"keyword": keywords[best], "keyword_matched_by": how} if covered[best] or cosine[best] else {}
+def _effects(artifact: ModelArtifact, alone: Batch, tables: EncodedTables) -> dict[tuple[str, str], float]:
+    """Returns what each feature adds to the score of a batch's one row, by its group and its name."""
+    predictor = artifact.predictor
+    scorer = predictor.scorer_for(alone)
+    columns = predictor.scores(alone, tables)[1]
+    dense = np.zeros(len(columns.dense))
+    dense[: len(scorer.dense)] = scorer.linear_share * scorer.dense * columns.dense[: len(scorer.dense), 0]
+    if scorer.trees:
+        dense += scorer.tree_share * scorer.trees.contributions(columns.dense)[:, 0]
+    effects: dict[tuple[str, str], float] = defaultdict(float)
+    effects["trees", "the trees' correction of the linear score"] = dense[-1]
+    for group, dense_span, sparse_span in predictor.features.layout:
+        for name, effect in zip(group.columns, dense[dense_span], strict=True):
+            effects[group.title, name] = effect
+        weights = scorer.sparse[sparse_span]
+        for block in (block for block, span in columns.blocks if span is sparse_span):
+            _, features, values = block.matrix if block.rows is None else block.matrix.take(block.rows)
+            for column, value in zip(features.tolist(), values.tolist(), strict=True):
+                if column < group.width:
+                    name = group.describe(column, artifact.vocabulary)
+                    effects[group.title, name] += scorer.linear_share * value * weights.item(column)
+    relevance = np.zeros(1)
+    predictor.add_relevance(alone, tables, relevance)
+    effects["relevance", "relevance to the request"] = relevance.item()
+    return {name: float(effect) for name, effect in effects.items() if effect}
 
-    def _effects(self, row: int) -> dict[tuple[str, str], float]:
-        predictor = self.artifact.predictor
-        scorer, layout = predictor.scorer_for(self.batch), predictor.features.layout
-        values = self.columns.dense[:, row : row + 1].copy()
-        dense = np.zeros(len(values))
-        dense[: len(scorer.dense)] = scorer.linear_share * scorer.dense * values[: len(scorer.dense), 0]
-        if scorer.trees:
-            dense += scorer.tree_share * scorer.trees.contributions(values)[:, 0]
-        effects = {("trees", "the trees' correction of the linear score"): dense[-1]}
-        for group, dense_span, span in layout:
-            effects |= {
-                (group.title, name): effect
-                for name, effect in zip(group.columns, dense[dense_span], strict=True)
-            }
-            for block in (block for block, own in self.columns.blocks if own is span):
-                owner = self.request if block.per == "request" else row
-                _, columns, weights = block.matrix.take(
-                    np.array([owner if block.rows is None else block.rows[owner]])
-                )
-                for column, value in zip(columns.tolist(), weights.tolist(), strict=True):
-                    if column < group.width:
-                        name = (group.title, group.describe(column, self.artifact.vocabulary))
-                        effects[name] = effects.get(name, 0) + scorer.linear_share * value * float(
-                            scorer.sparse[span][column]
-                        )
-        relevance = np.broadcast_to(predictor.relevance_terms(self.batch, self.tables), self.batch.rows)
-        effects["relevance", "relevance to the request"] = relevance[row]
-        return {name: float(effect) for name, effect in effects.items() if effect}
 
-    def _price(self, row: int) -> dict[str, Any]:
-        q, bid, price, below = (
-            self.bidders.q,
-            self.bidders.bid,
-            self.outcome.price[row],
-            int(self.outcome.next_row[row]),
-        )
-        if bid is None:
-            return {
-                "rule": "no bids",
-                "text": "No ad has a bid, so the order is by click rate and nothing is charged.",
-            }
-        floor = self.floor / MICROS
-        if below < 0:
-            return {
-                "rule": "floor",
-                "floor": floor,
-                "text": f"No ad ranks below it, so it pays the floor of {floor:g}.",
-            }
-        next_bid = int(bid[below]) / MICROS
-        text = (
-            f"The next ad, {self.id_of(below)}, bids {next_bid:g} at a click rate of {q[below]:.4g}. "
-            f"At its own {q[row]:.4g} this ad needs {next_bid * q[below] / q[row]:.6f} to stay ahead"
-        )
-        rule = "floor" if price == self.floor else "next ad"
-        text += f", so it pays the floor of {floor:g}." if rule == "floor" else ", and pays that."
-        below_fields = {"next_ad_id": self.id_of(below), "next_bid": next_bid, "next_q": float(q[below])}
-        return {"rule": rule, "floor": floor, **below_fields, "text": text}
+def _price(trace: Trace, number: int, row: int) -> dict[str, Any]:
+    outcome = trace.outcome
+    if outcome.explored[number] and outcome.position[row] == outcome.depth[number]:
+        return {"rule": "explored", "text": "It is being explored, and pays the floor."}
+    if trace.bids.bidders.bid is None:
+        text = "No ad has a bid, so the order is by click rate and nothing is charged."
+        return {"rule": "no bids", "text": text}
+    floor = from_micros(trace.requests.filters[number].floor)
+    below = outcome.next_row.item(row)
+    if below < 0:
+        return {
+            "rule": "floor",
+            "floor": floor,
+            "text": f"No ad ranks below it, so it pays the floor of {floor:g}.",
+        }
+    q = trace.bids.bidders.q.item(row)
+    next_q = trace.bids.bidders.q.item(below)
+    next_id = trace.ad_id(number, below)
+    next_bid = trace.bid(below) or 0.0
+    pays_floor = from_micros(outcome.price.item(row)) == floor
+    text = (
+        f"The next ad, {next_id}, bids {next_bid:g} at a click rate of {next_q:.4g}. "
+        f"At its own {q:.4g} this ad needs {next_bid * next_q / q:.6f} to stay ahead"
+    )
+    return {
+        "rule": "floor" if pays_floor else "next ad",
+        "floor": floor,
+        "next_ad_id": next_id,
+        "next_bid": next_bid,
+        "next_q": next_q,
+        "text": text + (f", so it pays the floor of {floor:g}." if pays_floor else ", and pays that."),
+    }

@@ -6,68 +6,73 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
-from adrank.core.keys import KEY, keys_of
+from adrank.core.keys import KEY, key_of
 from adrank.decision.context import page_table
 from adrank.decision.request import Page, as_id
 from adrank.features.documents import page_document
-from adrank.features.encoding import EncodedTable
+from adrank.features.encoded import EncodedTable
 from adrank.index.keywords import query_keys
 from adrank.models.artifact import ModelArtifact
+from adrank.models.live import LiveInventory
 from adrank.text.pages import PageText, page_texts
 from adrank.text.words import Tokeniser
 
-# About 10 kB each.
-CACHED_PAGES, KEPT_CHARACTERS = 4_096, 4_000
+# A page takes about 10 kB.
+CACHED_PAGES = 4_096
+KEPT_CHARACTERS = 4_000
 
 
-class SeenPage(NamedTuple):
-    encoded: EncodedTable
+class ParsedPage(NamedTuple):
+    table: EncodedTable
     row: int
     keywords: list[str]
+    keyword_keys: np.ndarray  # the keys that its keywords would have as queries
     digest: str  # of what the request said
-    text: PageText | None  # unless it is known by its id; with the start of its body
-    bid_keys: np.ndarray  # those of its keywords as queries, to find the ads that bid on them
+    text: PageText | None  # with the start of its body; None for a page that is known by its id
 
 
 class PageReader:
-    def __init__(self, artifact: ModelArtifact) -> None:
-        self.artifact, self.lock = artifact, threading.Lock()
-        self.cache: OrderedDict[str, SeenPage] = OrderedDict()
-        catalog = artifact.catalogs["page"]
-        self.none = SeenPage(catalog.encoded, len(catalog.index), [], "", None, np.empty(0, KEY))
+    def __init__(self, artifact: ModelArtifact, inventory: LiveInventory) -> None:
+        self._vocabulary = artifact.vocabulary
+        self._known = artifact.entities["page"]
+        self._inventory = inventory
+        self._lock = threading.Lock()
+        self._cache: OrderedDict[tuple[str, int, int], ParsedPage] = OrderedDict()
+        self._no_page = ParsedPage(self._known.encoded, self._known.row_of(0), [], np.empty(0, KEY), "", None)
 
-    def see(self, page: Page | None) -> SeenPage:
+    def read(self, page: Page | None) -> ParsedPage:
         if page is None:
-            return self.none
-        key = xxh3_128_hexdigest(msgspec.msgpack.encode(page))
-        with self.lock:
-            if seen := self.cache.get(key):
-                self.cache.move_to_end(key)
-                return seen
-        seen = self._read(page, key)
-        with self.lock:
-            self.cache[key] = seen
-            if len(self.cache) > CACHED_PAGES:
-                self.cache.popitem(last=False)
-        return seen
+            return self._no_page
+        digest = xxh3_128_hexdigest(msgspec.msgpack.encode(page))
+        # Edited ads may bring words and longer keywords, by which a page is then read.
+        key = (digest, xxh3_64_intdigest(self._inventory.new_words.data), self._inventory.longest_keyword)
+        with self._lock:
+            if parsed := self._cache.get(key):
+                self._cache.move_to_end(key)
+                return parsed
+        parsed = self._parse(page, digest)
+        with self._lock:
+            self._cache[key] = parsed
+            if len(self._cache) > CACHED_PAGES:
+                self._cache.popitem(last=False)
+        return parsed
 
-    def _read(self, page: Page, digest: str) -> SeenPage:
+    def _parse(self, page: Page, digest: str) -> ParsedPage:
         """A known id uses what training worked out, unless the request brings the page's text."""
-        catalog = self.artifact.catalogs["page"]
-        encoded, row = catalog.encoded, catalog.rows_of(keys_of([as_id(page.id)])).item()
+        encoded = self._known.encoded
+        row = self._known.row_of(key_of(as_id(page.id)))
         text = None
-        stored = encoded.texts.terms.tfidf.offsets[row:]
-        if page.text or page.html or (stored[0] == stored[1] and (page.url or page.title or page.categories)):
-            table, vocabulary = page_table(page), self.artifact.vocabulary
+        has_outline = page.url or page.title or page.categories
+        if page.text or page.html or (has_outline and not encoded.has_terms(row)):
+            table = page_table(page)
             (text,) = page_texts(table)
-            encoded, row = (
-                vocabulary.encode("page", table, page_document([text], Tokeniser(), vocabulary.keywords)),
-                0,
-            )
+            document = page_document([text], Tokeniser(), self._vocabulary.keywords)
+            encoded = self._vocabulary.encode("page", table, document, self._inventory.new_words)
+            row = 0
             text = PageText(text.title, body=text.body[:KEPT_CHARACTERS])
         keywords = encoded.texts.keywords.row(row) if encoded.texts.keywords else []
-        longest = self.artifact.inventory.longest_keyword
+        longest = self._inventory.longest_keyword
         keys = query_keys(set(keywords), longest) if longest else ()
-        return SeenPage(encoded, row, keywords, digest, text, np.array(sorted(keys), KEY))
+        return ParsedPage(encoded, row, keywords, np.array(sorted(keys), KEY), digest, text)

@@ -1,91 +1,144 @@
-"""Requests in a model's terms: rows of encoded tables, and what decides an ad's eligibility."""
+"""The first stage: requests in a model's terms, as rows of encoded tables and as filters for ads."""
 
-from decimal import ROUND_CEILING, Decimal
-from functools import lru_cache
+import os
+import time
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from adrank.core.keys import KEY, keys_of
-from adrank.core.money import MICROS
+from adrank.core.errors import InputError
+from adrank.core.keys import KEY, key_of
+from adrank.core.money import floor_to_micros
 from adrank.core.ragged import INDEX
-from adrank.decision.context import Facts, context_table, values_of
-from adrank.decision.pages import SeenPage
+from adrank.decision.context import Facts, context_table, facts_of, values_of
+from adrank.decision.engine import Conditions, Engine
+from adrank.decision.pages import ParsedPage
 from adrank.decision.request import Request, as_id
-from adrank.features.encoding import EncodedTable, EncodedTables, category_columns, query_table
-from adrank.index.eligibility import Ask, target_key
+from adrank.features.categories import category_columns
+from adrank.features.encoded import EncodedTables
+from adrank.features.encoding import plain_query
+from adrank.index.eligibility import AdFilter
 from adrank.index.keywords import NO_QUERY, query_keys
+from adrank.index.rules import target_key
 from adrank.io.schema import plain_name
-from adrank.models.artifact import ModelArtifact
-from adrank.text.terms import Document
-from adrank.text.words import Tokeniser
 
-_NO_CATEGORIES, _NO_KEYS = np.empty(0, INDEX), np.empty(0, KEY)
+NO_KEYS = np.empty(0, KEY)
+_NO_CATEGORIES = np.empty(0, INDEX)
+_NO_COUNTS = np.empty(0, np.int64)
 
 
-class Checked(NamedTuple):
-    """A request with the parts that could have been refused."""
+class ParsedRequest(NamedTuple):
+    """A request that nothing can refuse any more."""
 
     request: Request
-    page: SeenPage
+    decision_id: str  # 32 hexadecimal digits. It also seeds pacing, so that a replay paces alike
+    page: ParsedPage
     context: Facts
+    user: int  # its row in the model's table
+    site: int
 
 
-class Asked(NamedTuple):
-    """Requests whose pages are rows of one table."""
+class RequestBatch(NamedTuple):
+    """Requests whose pages are rows of one table, and whose sites share a scorer."""
 
-    checked: list[Checked]
+    parsed: list[ParsedRequest]
+    conditions: Conditions
     tables: EncodedTables
     rows: dict[str, np.ndarray]  # for each side but the ads, each request's row
-    asks: list[Ask]
+    filters: list[AdFilter]
 
 
-@lru_cache(256)
-def micros_at_least(amount: float) -> int:
-    """A floor is never rounded down. Noise beyond the ninth decimal, as in 0.1 + 0.2, is not an amount."""
-    return int((Decimal(f"{amount:.9f}") * MICROS).to_integral_value(ROUND_CEILING))
+def parse(engine: Engine, request: Request, decision_id: str = "") -> ParsedRequest:
+    """Reads a request's page and context, or raises InputError."""
+    artifact = engine.artifact
+    if request.reach_weight and not artifact.predictor.features.friends:
+        raise InputError("reach_weight needs a model that was trained with --graph. Leave it out.")
+    context = {}
+    if request.context and artifact.vocabulary.encoders["context"].fields:
+        context = facts_of(request.context, artifact.read_options)
+    return ParsedRequest(
+        request=request,
+        decision_id=decision_id or _new_decision_id(),
+        page=engine.pages.read(request.page),
+        context=context,
+        user=artifact.entities["user"].row_of(key_of(as_id(request.user_id))),
+        site=artifact.entities["site"].row_of(key_of(as_id(request.site))),
+    )
 
 
-def encode_requests(
-    artifact: ModelArtifact, blanks: dict[str, EncodedTable], checked: list[Checked], now: float
-) -> Asked:
-    requests, vocabulary = [one.request for one in checked], artifact.vocabulary
-    own_rows, first = np.arange(len(checked), dtype=INDEX), np.zeros(len(checked), INDEX)
-    sides = {"ad": artifact.inventory.catalog.encoded, "page": checked[0].page.encoded, **blanks}
-    rows = {"query": first, "context": first, "page": np.array([one.page.row for one in checked], INDEX)}
-    for side, field in (("user", "user_id"), ("site", "site")):
-        catalog, ids = artifact.catalogs[side], (as_id(getattr(request, field)) for request in requests)
-        sides[side], rows[side] = catalog.encoded, catalog.rows_of(keys_of(ids))
-    corrected = queries = [as_id(request.query) for request in requests]
-    if any(queries):
-        corrected = vocabulary.language.corrected([query.casefold() for query in queries])
-        document = Document.from_fields(
-            [[" ".join(query.split()) for query in corrected]], [1.0], Tokeniser()
-        )
-        sides["query"], rows["query"] = vocabulary.encode("query", query_table(queries), document), own_rows
-    if any(one.context for one in checked):
-        table = context_table([one.context for one in checked])
-        sides["context"], rows["context"] = vocabulary.encode("context", table), own_rows
-    asks = [_ask_of(artifact, *pair, now) for pair in zip(requests, corrected, strict=True)]
-    return Asked(checked, EncodedTables(**sides), rows, asks)
+def _new_decision_id() -> str:
+    """An id starts with the time, so that the ledger's indexes grow at their end."""
+    return f"{time.time_ns() // 10**6:012x}{os.urandom(10).hex()}"
 
 
-def _ask_of(artifact: ModelArtifact, request: Request, corrected: str, now: float) -> Ask:
-    inventory, keys = artifact.inventory, set() if corrected else {NO_QUERY}
-    if corrected and inventory.longest_keyword:
-        keys = query_keys({as_id(request.query), corrected}, inventory.longest_keyword)
-    if len(inventory.rules.keys):
-        facts = {plain_name(name): value for name, value in (request.context or {}).items()}
-        own: dict[str, Any] = {
-            "site": request.site,
-            "user_id": request.user_id,
-            "page_id": request.page and request.page.id,
-        }
-        facts |= {name: value for name, value in own.items() if value is not None}
-        keys.update(target_key(name, one) for name, value in facts.items() for one in values_of(value))
+def alike_requests(engine: Engine, requests: Sequence[ParsedRequest]) -> Iterable[list[int]]:
+    """Returns the requests' numbers, in groups that can each be a batch."""
+    scorer_of_site = engine.artifact.predictor.scorer_of_site
+    groups: dict[tuple[int, int], list[int]] = {}
+    for number, parsed in enumerate(requests):
+        groups.setdefault((id(parsed.page.table), scorer_of_site.item(parsed.site)), []).append(number)
+    return groups.values()
+
+
+def encode_requests(engine: Engine, requests: list[ParsedRequest], conditions: Conditions) -> RequestBatch:
+    vocabulary = engine.artifact.vocabulary
+    blank = engine.blank_tables
+    queries = [plain_query(as_id(parsed.request.query)) for parsed in requests]
+    corrected = [query and engine.inventory.corrector.corrected(query) for query in queries]
+    contexts = [parsed.context for parsed in requests]
+    has_queries = any(queries)
+    has_contexts = any(contexts)
+    tables = EncodedTables(
+        ad=blank.ad,
+        query=vocabulary.encode_queries(queries, corrected) if has_queries else blank.query,
+        page=requests[0].page.table,
+        user=blank.user,
+        site=blank.site,
+        context=vocabulary.encode("context", context_table(contexts)) if has_contexts else blank.context,
+    )
+    # A blank table has one row, which all requests share.
+    rows = [
+        (number * has_queries, parsed.page.row, parsed.user, parsed.site, number * has_contexts)
+        for number, parsed in enumerate(requests)
+    ]
+    rows_by_side = dict(zip(EncodedTables._fields[1:], np.array(rows, INDEX).T.copy(), strict=True))
+    filters = [_ad_filter(engine, *pair, conditions) for pair in zip(requests, corrected, strict=True)]
+    return RequestBatch(requests, conditions, tables, rows_by_side, filters)
+
+
+def _ad_filter(engine: Engine, parsed: ParsedRequest, corrected: str, conditions: Conditions) -> AdFilter:
+    request = parsed.request
     categories = _NO_CATEGORIES
     if request.categories:
         categories = np.sort(category_columns(list(map(as_id, request.categories))))
-    return Ask(
-        now, micros_at_least(request.floor), np.array(sorted(keys), KEY) if keys else _NO_KEYS, categories
+    viewed = NO_KEYS
+    views = _NO_COUNTS
+    if conditions.views and (counts := conditions.views.get(as_id(request.user_id))):
+        viewed = np.array(sorted(counts), KEY)
+        views = np.array([counts[key] for key in sorted(counts)], np.int64)
+    return AdFilter(
+        now=float(conditions.now),
+        floor=floor_to_micros(request.floor),
+        is_priced=engine.is_priced,
+        keys=_rule_keys(engine, request, corrected),
+        categories=categories,
+        viewed=viewed,
+        views=views,
+        day_elapsed=conditions.day_elapsed,
+        seed=key_of(parsed.decision_id) >> 1 | 1,
     )
+
+
+def _rule_keys(engine: Engine, request: Request, corrected: str) -> np.ndarray:
+    """Returns the sorted keys by which keywords and targets know a request."""
+    inventory = engine.inventory
+    keys = set() if corrected else {NO_QUERY}
+    if corrected and inventory.longest_keyword:
+        keys = query_keys({as_id(request.query), corrected}, inventory.longest_keyword)
+    if inventory.has_clauses:
+        facts: dict[str, Any] = {plain_name(name): value for name, value in (request.context or {}).items()}
+        ids = {"site": request.site, "user_id": request.user_id, "page_id": request.page and request.page.id}
+        facts |= {name: value for name, value in ids.items() if value is not None}
+        keys.update(target_key(name, text) for name, value in facts.items() for text in values_of(value))
+    return np.array(sorted(keys), KEY) if keys else NO_KEYS

@@ -1,6 +1,6 @@
 """A request and a decision, the same in Python and on the command line."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypedDict
 
 import msgspec
 import numpy as np
@@ -9,8 +9,12 @@ from msgspec import Meta, Struct
 from adrank.core.errors import InputError
 from adrank.core.money import MAX_MONEY
 
-MAX_QUERY_CHARACTERS, MAX_CANDIDATES, MAX_SLOTS, MAX_VALUES = 10_000, 100_000, 10_000, 1_000
-DEFAULT_SLOTS, DEFAULT_FLOOR = 3, 0.01
+MAX_QUERY_CHARACTERS = 10_000
+MAX_CANDIDATES = 100_000
+MAX_SLOTS = 10_000
+MAX_VALUES = 1_000
+DEFAULT_SLOTS = 3
+DEFAULT_FLOOR = 0.01
 
 Id = str | int
 Value = str | int | float | bool | None
@@ -38,26 +42,19 @@ class Request(Struct, forbid_unknown_fields=True):
     explain: bool = False
     request_id: Id | None = None
     reach_weight: Annotated[float, Meta(ge=0, le=1_000)] = 0.0
+    why: Annotated[list[Id], Meta(max_length=MAX_VALUES)] | None = None
 
 
-AnyRequest = TypeVar("AnyRequest", bound=Request)
-
-
-def parse_request[AnyRequest: Request](fields: Any, kind: type[AnyRequest] = Request) -> AnyRequest:  # type: ignore[assignment]
-    """A field that is None has its default."""
+def read_request[AnyRequest: Request](
+    fields: Any, kind: type[AnyRequest], strict: bool = False
+) -> AnyRequest:
+    """A field that is None has its default. Unless `strict`, 3.0 and "3" are 3, as in a file."""
     try:
         plain = msgspec.to_builtins(fields, enc_hook=_plain)
-        given = (
-            {
-                name: value
-                for name, value in plain.items()
-                if value is not None or name not in kind.__struct_fields__
-            }
-            if type(plain) is dict
-            else plain
-        )
-        # Files and data frames write 3 as 3.0 or "3". Over HTTP the types are the schema's.
-        return msgspec.convert(given, kind, strict=kind is not Request)
+        if type(plain) is dict:
+            known = kind.__struct_fields__
+            plain = {name: value for name, value in plain.items() if value is not None or name not in known}
+        return msgspec.convert(plain, kind, strict=strict)
     except (msgspec.ValidationError, TypeError, RecursionError) as error:
         raise InputError(
             f"The request is not valid: {error}. Its fields are {', '.join(kind.__struct_fields__)}."
@@ -65,7 +62,7 @@ def parse_request[AnyRequest: Request](fields: Any, kind: type[AnyRequest] = Req
 
 
 def _plain(value: Any) -> Any:
-    """Arrays, series and their scalars."""
+    """Converts arrays, series and their scalars."""
     converted = np.asarray(value).tolist()
     if converted is value:
         raise TypeError(f"it holds a {type(value).__name__}")
@@ -73,7 +70,9 @@ def _plain(value: Any) -> Any:
 
 
 def as_id(value: Value) -> str:
-    """The text that a file would hold."""
+    """Returns the text that a file would hold for a value."""
+    if type(value) is str:
+        return value.strip()
     if isinstance(value, bool):
         return str(value).lower()
     return "" if value is None else str(value).removesuffix(".0" * isinstance(value, float)).strip()
@@ -89,6 +88,8 @@ class RankedAd(Struct, omit_defaults=True):
     score: float  # the log-odds of a click at position 1
     bid: float | None
     price: float | None
+    advertiser_id: str | None
+    campaign_id: str | None
     image_url: str | None = None
     explanation: dict[str, Any] | None = None
     reach: float | None = None  # of a click, with `reach_weight`
@@ -100,12 +101,22 @@ class RankedAd(Struct, omit_defaults=True):
     explored: bool = False
 
 
+class Why(TypedDict):
+    """What became of an ad that a request asked about."""
+
+    ad_id: str
+    stage: str
+    reason: str
+    detail: str
+
+
 class Decision(Struct, omit_defaults=True):
     request_id: str
     model: str
     ads: list[RankedAd]
     lost: list[dict[str, Any]] | None = None  # with `explain`
     keywords: list[str] | None = None  # the page's, with `explain`
+    why: list[Why] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.to_builtins(self)

@@ -14,7 +14,7 @@ from adrank.core.errors import InputError
 from adrank.core.keys import KEY, mix
 from adrank.core.progress import say
 from adrank.features.click_graph import SIM_A, SIM_Q, ClickGraph
-from adrank.features.encoding import EncodedTables
+from adrank.features.encoded import EncodedTables
 from adrank.features.features import AnyGroup, Features, choose_features
 from adrank.features.lexical import LexicalMatch
 from adrank.features.match import Match
@@ -23,11 +23,11 @@ from adrank.learn.boosting import TreeRows, grow
 from adrank.metrics.bootstrap import resampled_sums
 from adrank.metrics.calibration import calibration_tables
 from adrank.metrics.clicks import log_losses, logit, sigmoid
+from adrank.training.building import fit_predictor
 from adrank.training.fitting import TrainingSplits
 from adrank.training.folds import FOLDS
 from adrank.training.methods import METHODS
 from adrank.training.preparation import TrainingData
-from adrank.training.train import fit_predictor
 
 # The paper's name for each level of the ad hierarchy, and our column for it.
 HIERARCHY = {

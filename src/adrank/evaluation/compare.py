@@ -21,12 +21,12 @@ from adrank.io.schema import read_options_from
 from adrank.metrics.bootstrap import ratio_interval, resampled_sums
 from adrank.metrics.calibration import calibration_tables, position_only
 from adrank.metrics.clicks import MICRO, log_losses, measure, micro_by_request
+from adrank.training.building import fit_predictor
 from adrank.training.fitting import TrainingSplits
 from adrank.training.folds import fold_cuts
 from adrank.training.methods import METHODS, NO_PAIRS, method_named
 from adrank.training.preparation import TrainingData, prepare
 from adrank.training.sources import Sources
-from adrank.training.train import fit_predictor
 
 TEST_FROM = 6
 SHOWN_SITES = 12

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from adrank.core.batch import Batch
-from adrank.features.encoding import EncodedTables
+from adrank.features.encoded import EncodedTables
 from adrank.metrics.clicks import measure, sigmoid
 from adrank.training.calibration import Calibration
 from adrank.training.examples import Examples

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from adrank.core.batch import Batch
-from adrank.features.encoding import EncodedTables
+from adrank.features.encoded import EncodedTables
 from adrank.features.features import Columns
 from adrank.features.group import Block
 from adrank.metrics.clicks import log_losses, sigmoid

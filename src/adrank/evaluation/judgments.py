@@ -1,5 +1,6 @@
 """Measures retrieval against graded pairs of queries and ads."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,10 @@ import polars as pl
 
 from adrank.core.errors import InputError
 from adrank.core.keys import key_of
-from adrank.decision.matching import matches
-from adrank.decision.pipeline import Decider
-from adrank.decision.request import parse_request
+from adrank.decision.engine import Conditions, Engine
+from adrank.decision.parse import encode_requests, parse
+from adrank.decision.request import Request, read_request
+from adrank.decision.retrieve import Search
 from adrank.io.files import Source
 from adrank.io.frames import read_frame
 from adrank.io.schema import JUDGMENTS, ReadOptions, check_names_used
@@ -19,7 +21,7 @@ NDCG_AT = 10
 
 
 def evaluate_judgments(
-    decider: Decider, source: Source, reading: ReadOptions, relevant_from: float | None
+    engine: Engine, source: Source, reading: ReadOptions, relevant_from: float | None
 ) -> dict[str, Any]:
     """Returns the mean recall and NDCG over the queries that have a relevant ad.
 
@@ -41,7 +43,7 @@ def evaluate_judgments(
     query_measures = []
     for query, ad_ids in relevant.iter_rows():
         relevant_keys = set(map(key_of, ad_ids))
-        retrieved_keys = _retrieve(decider, query)
+        retrieved_keys = _retrieve(engine, query)
         hits = np.array([key in relevant_keys for key in retrieved_keys], float)
         recall = hits.sum() / len(relevant_keys)
         dcg = hits[:NDCG_AT] @ discounts[: len(hits)]
@@ -58,9 +60,10 @@ def evaluate_judgments(
     }
 
 
-def _retrieve(decider: Decider, query: str) -> list[int]:
+def _retrieve(engine: Engine, query: str) -> list[int]:
     """Returns the keys of the ads that match a query best, the most relevant first."""
-    request = decider.check(parse_request({"query": query, "floor": 0}))
-    _, rows, relevance = matches(decider.artifact, decider.encode([request]), "query", [0], RECALL_AT)
-    best = np.argsort(-relevance, kind="stable")[:RECALL_AT]
-    return decider.artifact.inventory.ads.keys[rows[best]].tolist()
+    parsed = parse(engine, read_request({"query": query, "floor": 0}, Request))
+    search = Search(engine, encode_requests(engine, [parsed], Conditions(time.time())), 0)
+    rows, relevance, passes = search.by_text("query", RECALL_AT)
+    best = np.lexsort((rows[passes], -relevance[passes]))[:RECALL_AT]
+    return engine.artifact.inventory.ads.keys[rows[passes][best]].tolist()

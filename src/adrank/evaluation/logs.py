@@ -17,7 +17,8 @@ from adrank.core.table import Table
 from adrank.core.threads import ahead
 from adrank.evaluation.importance import describe_model
 from adrank.events.history import with_served
-from adrank.features.encoding import BLANK, EncodedTables, query_table
+from adrank.features.encoded import BLANK, EncodedTables
+from adrank.features.encoding import query_table
 from adrank.io.clicklog.shards import ClickLog, LogShard
 from adrank.io.clicklog.spill import Spill
 from adrank.io.clicklog.spool import LOG_ROW, Spool
@@ -40,57 +41,58 @@ class EncodedShard:
     encoded_tables: EncodedTables
 
 
+@dataclass
+class LogSource:
+    """Says where a log is, and how to read it."""
+
+    log: Source
+    options: ReadOptions  # these add to how the model's own files were read
+    ads: Source | None = None  # its values override the model's ads
+    clicks: Source | None = None
+    negative_rate: float = 1.0
+    labelled: bool = True
+
+
 class EncodedLog:
     """Reads a whole log and encodes it with a model's vocabulary."""
 
-    def __init__(
-        self,
-        artifact: ModelArtifact,
-        source: Source,
-        changes: ReadOptions,
-        *,
-        ads: Source | None = None,
-        clicks: Source | None = None,
-        labelled: bool = True,
-        negative_rate: float = 1.0,
-    ) -> None:
-        """`changes` adds to how the model's files were read. Values in `ads` override the model's ads."""
+    def __init__(self, artifact: ModelArtifact, source: LogSource) -> None:
         self.artifact = artifact
-        reading = artifact.reading.changed(changes)
-        ad_features = [
-            name.removeprefix("ads.") for name in artifact.reading.kinds if name.startswith("ads.")
-        ]
+        trained = artifact.read_options
+        reading = trained.changed(source.options)
         spool = Spool(
-            with_served(source, artifact.reading.features).log,
+            with_served(source.log, trained.features).log,
             reading,
-            clicks=clicks,
-            labelled=labelled,
-            ad_features=frozenset(ad_features),
-            keep_written=not labelled,
+            clicks=source.clicks,
+            labelled=source.labelled,
+            ad_features=frozenset(
+                name.removeprefix("ads.") for name in trained.kinds if name.startswith("ads.")
+            ),
+            keep_written=not source.labelled,
         )
-        self.logs = ClickLog(spool, negative_rate)
+        self.logs = ClickLog(spool, source.negative_rate)
 
         logged_ads = self.logs.ads
         headers = self.logs.frame.headers
-        if ads is not None:
-            listed_ads, ads_frame = read_entities(ads, ADS, reading)
+        if source.ads is not None:
+            listed_ads, ads_frame = read_entities(source.ads, ADS, reading)
             listed_rows = KeyIndex.from_keys(listed_ads.keys).find(logged_ads.keys)
             logged_ads = logged_ads.filled_from(listed_ads, listed_rows)
             headers = headers + ads_frame.headers
-        check_names_used(changes, headers)
+        check_names_used(source.options, headers)
         inventory = artifact.inventory
-        self.ads = logged_ads.filled_from(inventory.ads, inventory.catalog.index.find(logged_ads.keys))
+        self.ads = logged_ads.filled_from(inventory.ads, inventory.entities.index.find(logged_ads.keys))
         self._warn_of_missing_columns()
 
         ids_by_side = {"user": self.logs.user_ids, "page": self.logs.page_ids, "site": self.logs.sites}
         # For each side, this gives the model's row for each of the log's ids.
-        self.rows = {side: artifact.catalogs[side].rows_of(keys_of(ids)) for side, ids in ids_by_side.items()}
+        self.rows = {side: artifact.entities[side].rows_of(keys_of(ids)) for side, ids in ids_by_side.items()}
         encode = artifact.vocabulary.encode
         self.encoded_tables = EncodedTables(
             ad=encode("ad", self.ads),
             query=encode("query", query_table(self.logs.queries)),
             context=encode("context", BLANK),
-            **{side: catalog.encoded for side, catalog in artifact.catalogs.items()},
+            **{side: table.encoded for side, table in artifact.entities.items()},
         )
 
     def _warn_of_missing_columns(self) -> None:

@@ -1,50 +1,60 @@
 """Clicks and revenue under another model, floor or bid."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from adrank.core.errors import InputError
 from adrank.core.keys import key_of
-from adrank.core.money import MAX_MONEY, MICROS
+from adrank.core.money import MAX_MONEY, to_micros
 from adrank.core.progress import say
-from adrank.decision.request import DEFAULT_FLOOR, as_id
-from adrank.evaluation.logs import EncodedShard
+from adrank.decision.request import as_id
+from adrank.evaluation.logs import EncodedLog, EncodedShard, LogSource
 from adrank.evaluation.replay import Policy, Worth
+from adrank.events.history import states_among
 from adrank.metrics.counterfactual import Estimate
 from adrank.models.artifact import ModelArtifact
+from adrank.models.deployed import live_table
 
 BY_POSITION = (
     "The log has no propensities, so this rests on the model's position curve: each logged auction is run "
     "again among the ads that it showed, with rivals' bids fixed."
 )
+TRAINED_ON_IT = "The model seems to have been trained on this log, which flatters it. Use a later log."
 
 
-def what_if(
-    artifact: ModelArtifact,
-    see: Callable[[ModelArtifact], EncodedShard],
-    floor: float | None,
-    bids: Mapping[str, float],
-    against: ModelArtifact | None,
-    current_floor: float = DEFAULT_FLOOR,
-) -> dict[str, Any]:
-    floor = current_floor if floor is None else floor
-    for name, amount in {
-        "The floor": floor,
-        "The current floor": current_floor,
-        **{f"The bid of {ad!r}": bid for ad, bid in bids.items()},
-    }.items():
-        if not 0 <= amount <= MAX_MONEY:
-            raise InputError(f"{name} is {amount}. Give an amount from 0 to {MAX_MONEY:,}.")
-    seen = see(artifact)
-    for ad in map(as_id, bids):
-        if key_of(ad) not in seen.ads.keys and key_of(ad) not in artifact.inventory.ads.keys:
+@dataclass
+class Change:
+    """What to try, and what it is compared with."""
+
+    floor: float
+    bids: Mapping[str, float]
+    current_floor: float
+    current_model: ModelArtifact | None
+
+    def __post_init__(self) -> None:
+        amounts = {"The floor": self.floor, "The current floor": self.current_floor}
+        amounts |= {f"The bid of {ad_id!r}": bid for ad_id, bid in self.bids.items()}
+        for name, amount in amounts.items():
+            if not 0 <= amount <= MAX_MONEY:
+                raise InputError(f"{name} is {amount}. Give an amount from 0 to {MAX_MONEY:,}.")
+
+
+def what_if(artifact: ModelArtifact, source: LogSource, change: Change) -> dict[str, Any]:
+    shard = EncodedLog(artifact, source).whole()
+    batch = shard.batch
+    propensity = _propensities(shard)
+    state = next(iter(states_among(source.log)), None)
+    bids = {as_id(ad_id): to_micros(bid) for ad_id, bid in change.bids.items()}
+    known_ads = [shard.ads, artifact.inventory.ads, *([live_table(state).table] if state and bids else [])]
+    for ad_id in bids:
+        if not any(key_of(ad_id) in ads.keys for ads in known_ads):
             raise InputError(
-                f"A bid is given for {ad!r}, but neither the model nor the log has that ad. Check the id."
+                f"A bid is given for {ad_id!r}, but neither the model nor the log has that ad. Check the id."
             )
-    new = Policy(artifact, seen, floor, {as_id(ad): round(bid * MICROS) for ad, bid in bids.items()})
-    propensity, batch = _propensities(seen), seen.batch
+    new = Policy(artifact, shard, change.floor, bids, state)
 
     def worth(policy: Policy) -> Worth:
         say("Replaying %s requests", f"{batch.requests:,}")
@@ -58,23 +68,21 @@ def what_if(
         **_described(changed),
         "notes": [BY_POSITION] if propensity is None else [],
     }
-    if against or bids or floor != current_floor:
-        current = worth(Policy(against or artifact, see(against) if against else seen, current_floor, {}))
-        result["current"], result["change"] = _described(current), {}
-        for name, estimate in next(iter(changed.estimates.values())).items():
-            before = next(iter(current.estimates.values()))[name]
-            result["change"] |= _with_interval(name, estimate and before and estimate.minus(before), -np.inf)
+    if change.current_model or bids or change.floor != change.current_floor:
+        model = change.current_model or artifact
+        current_shard = EncodedLog(model, source).whole() if change.current_model else shard
+        current = worth(Policy(model, current_shard, change.current_floor, {}, state))
+        result |= {"current": _described(current), "change": _difference(changed, current)}
     if (artifact.summary["rows"], artifact.summary["clicks"]) == (batch.rows, result["logged_clicks"]):
-        result["notes"].append(
-            "The model seems to have been trained on this log, which flatters it. Use a later log."
-        )
+        result["notes"].append(TRAINED_ON_IT)
     return result
 
 
-def _propensities(seen: EncodedShard) -> np.ndarray | None:
-    column, frame = seen.log.column("propensity"), seen.log.frame
+def _propensities(shard: EncodedShard) -> np.ndarray | None:
+    column = shard.log.column("propensity")
     if column is None:
         return None
+    frame = shard.log.frame
     wrong = (frame.values["propensity"].fill_null(0) == 0).arg_true()
     if len(wrong):
         raise InputError(
@@ -84,17 +92,27 @@ def _propensities(seen: EncodedShard) -> np.ndarray | None:
     return column.to_numpy()
 
 
-def _with_interval(name: str, estimate: Estimate | None, least: float = 0.0) -> dict[str, Any]:
+def _with_interval(name: str, estimate: Estimate | None, minimum: float = 0.0) -> dict[str, Any]:
     return {
-        name: estimate and max(estimate.total, least),
-        f"{name}_interval": estimate and estimate.interval(least),
+        name: estimate and max(estimate.total, minimum),
+        f"{name}_interval": estimate and estimate.interval(minimum),
     }
 
 
 def _described(worth: Worth) -> dict[str, Any]:
     """The first estimator's figures also stand at the top."""
     estimates = {
-        estimator: _with_interval("clicks", own["clicks"]) | _with_interval("revenue", own["revenue"])
-        for estimator, own in worth.estimates.items()
+        estimator: _with_interval("clicks", figures["clicks"]) | _with_interval("revenue", figures["revenue"])
+        for estimator, figures in worth.estimates.items()
     }
     return next(iter(estimates.values())) | worth.facts | {"estimates": estimates}
+
+
+def _difference(changed: Worth, current: Worth) -> dict[str, Any]:
+    """Returns the change by the first estimator."""
+    after, before = (next(iter(worth.estimates.values())) for worth in (changed, current))
+    difference: dict[str, Any] = {}
+    for name, estimate in after.items():
+        baseline = before[name]
+        difference |= _with_interval(name, estimate and baseline and estimate.minus(baseline), -np.inf)
+    return difference

@@ -5,11 +5,18 @@ import numpy as np
 from adrank.core.batch import Batch
 from adrank.core.kernels import kernel, signed
 from adrank.core.ragged import Sparse
-from adrank.features.encoding import EncodedTables, Vocabulary
+from adrank.features.encoded import EncodedTables
+from adrank.features.encoding import Vocabulary
 from adrank.features.group import Block, FeatureGroup
 
+# Crosses are many and mostly noise, so they are held back more than the values crossed.
+CROSS_SCALE = 0.5
 
-class CommonCategories(FeatureGroup):
+# A `Sparse` as a plain tuple, which reaches a kernel sooner.
+type _Matrix = tuple[np.ndarray, ...]
+
+
+class CommonCategories(FeatureGroup, tag="common categories"):
     side: str
 
     @staticmethod
@@ -18,52 +25,64 @@ class CommonCategories(FeatureGroup):
         return CommonCategories(side, title=f"{side} and ad", columns=dict.fromkeys(names, "number"))
 
     def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> None:
-        rows = batch.spread(getattr(batch, self.side))
-        _in_common(rows, getattr(tables, self.side).categories, batch.ad, tables.ad.categories, out)
+        categories = getattr(tables, self.side).categories
+        if len(categories.columns):
+            _in_common(batch.rows_in(self.side), categories[:2], batch.ad, tables.ad.categories[:2], out)
 
 
-class Crosses(FeatureGroup):
+class Crosses(FeatureGroup, tag="crosses"):
     side: str
     ad_tags: int
 
     def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> Block:
-        rows = batch.context if self.side == "context" else batch.spread(getattr(batch, self.side))
-        return Block(_crossed(rows, getattr(tables, self.side).tags, batch.ad, tables.ad.tags, self.ad_tags))
+        tags = tuple(getattr(tables, self.side).tags)
+        crossed = _crossed(batch.rows_in(self.side), tags, batch.ad, tuple(tables.ad.tags), self.ad_tags)
+        return Block(Sparse(*crossed))
 
     def describe(self, column: int, vocabulary: Vocabulary) -> str:
-        own, ads = divmod(column, self.ad_tags)
+        tag, ad_tag = divmod(column, self.ad_tags)
         encoders = vocabulary.encoders
-        return f"{encoders[self.side].describe_tag(own)} with {encoders['ad'].describe_tag(ads)}"
+        return f"{encoders[self.side].describe_tag(tag)} with {encoders['ad'].describe_tag(ad_tag)}"
 
 
 @kernel
-def _in_common(rows: np.ndarray, left: Sparse, ad: np.ndarray, right: Sparse, out: np.ndarray) -> None:
-    for row in range(len(ad)):
-        mine, stop = signed(left.offsets[rows[row]]), signed(left.offsets[rows[row] + 1])
-        theirs, end = signed(right.offsets[ad[row]]), signed(right.offsets[ad[row] + 1])
-        pairs, common = (stop - mine) * (end - theirs), 0
-        while mine < stop and theirs < end:
-            one, other = left.columns[mine], right.columns[theirs]
-            common += one == other
-            mine += one <= other
-            theirs += other <= one
+def _in_common(rows: np.ndarray, side: _Matrix, ad_rows: np.ndarray, ads: _Matrix, out: np.ndarray) -> None:
+    side_offsets, side_categories = side
+    ad_offsets, ad_categories = ads
+    for row in range(len(ad_rows)):
+        i = signed(side_offsets[rows[row]])
+        side_end = signed(side_offsets[rows[row] + 1])
+        j = signed(ad_offsets[ad_rows[row]])
+        ad_end = signed(ad_offsets[ad_rows[row] + 1])
+        pairs = (side_end - i) * (ad_end - j)
+        common = 0
+        # This merges the two sorted lists without a branch to mispredict.
+        while i < side_end and j < ad_end:
+            left = side_categories[i]
+            right = ad_categories[j]
+            common += left == right
+            i += left <= right
+            j += right <= left
         if common:
-            out[0, row], out[1, row] = 1, common / np.sqrt(pairs)
+            out[0, row] = 1
+            out[1, row] = common / np.sqrt(pairs)
 
 
 @kernel
-def _crossed(rows: np.ndarray, left: Sparse, ad: np.ndarray, right: Sparse, right_width: int) -> Sparse:
-    offsets = np.zeros(len(ad) + 1, np.uint32)
-    for row in range(len(ad)):
-        mine = left.offsets[rows[row] + 1] - left.offsets[rows[row]]
-        offsets[row + 1] = offsets[row] + mine * (right.offsets[ad[row] + 1] - right.offsets[ad[row]])
-    columns, values = np.empty(offsets[-1], np.uint32), np.empty(offsets[-1], np.float32)
-    for row in range(len(ad)):
-        to = offsets[row]
-        for one in range(left.offsets[rows[row]], left.offsets[rows[row] + 1]):
-            for other in range(right.offsets[ad[row]], right.offsets[ad[row] + 1]):
-                columns[to] = left.columns[one] * right_width + right.columns[other]
-                # Crosses are many and mostly noise, so they are held back more than the values crossed.
-                values[to] = 0.5 * left.values[one] * right.values[other]
-                to += np.uint32(1)
-    return Sparse(offsets, columns, values)
+def _crossed(rows: np.ndarray, side: _Matrix, ad_rows: np.ndarray, ads: _Matrix, ad_width: int) -> _Matrix:
+    side_offsets, side_tags, side_values = side
+    ad_offsets, ad_tags, ad_values = ads
+    offsets = np.zeros(len(ad_rows) + 1, np.uint32)
+    for row, ad in enumerate(ad_rows):
+        count = side_offsets[rows[row] + 1] - side_offsets[rows[row]]
+        offsets[row + 1] = offsets[row] + count * (ad_offsets[ad + 1] - ad_offsets[ad])
+    columns = np.empty(offsets[-1], np.uint32)
+    values = np.empty(offsets[-1], np.float32)
+    for row, ad in enumerate(ad_rows):
+        cell = offsets[row]
+        for i in range(side_offsets[rows[row]], side_offsets[rows[row] + 1]):
+            for j in range(ad_offsets[ad], ad_offsets[ad + 1]):
+                columns[cell] = side_tags[i] * ad_width + ad_tags[j]
+                values[cell] = CROSS_SCALE * side_values[i] * ad_values[j]
+                cell += np.uint32(1)
+    return offsets, columns, values

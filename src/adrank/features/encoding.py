@@ -1,129 +1,62 @@
-"""Turns the tables that a batch points into (ads, users, pages and so on) into arrays, once for each row."""
+"""The frozen vocabulary of a model, which encodes any table of ads, users, pages, queries or contexts."""
 
-from typing import NamedTuple
+from functools import cached_property, lru_cache
 
 import numpy as np
 from msgspec import Struct
 
-from adrank.core.kernels import kernel
-from adrank.core.keys import KEY, KeyIndex, keys_of, mix, slot_of
-from adrank.core.ragged import INDEX, Sparse, owners_of
+from adrank.core.keys import KEY, keys_of, mix
+from adrank.core.ragged import Sparse, owners_of
 from adrank.core.table import Table
-from adrank.features.categories import CategorySet, categorised
+from adrank.features.categories import CategorySet, QueryCategories, categorised, category_columns
 from adrank.features.documents import KeywordFinder, ad_document, page_document
+from adrank.features.encoded import LINEAGE, EncodedTable
 from adrank.features.fields import ID, Field, LabelField, NumberField, labels_of
 from adrank.io.schema import ADS, HIERARCHY, PAGES
-from adrank.text.language import Language, Texts
+from adrank.text.language import NO_WORDS, Language, Texts
 from adrank.text.pages import page_texts
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
 
-BLANK = Table.from_ids([""])
-# Two empty rows: one for no id, and one for every id that a table lacks.
-NOBODY = Table.from_ids(["", "\0"])
-LINEAGE = [*HIERARCHY, "categories"]
 # Crosses take a row's first few values of fields that have few values.
-TAGS_A_ROW, TAGS_A_FIELD, TAGS_A_SIDE = 6, 64, 512
+TAGS_A_ROW = 6
+TAGS_A_FIELD = 64
+TAGS_A_SIDE = 512
 
 
-class EncodedTable(Struct):
-    keys: np.ndarray
-    columns: Sparse
-    tags: Sparse
-    raw: np.ndarray  # float32 (rows, fields)
-    categories: Sparse  # columns are hashes, sorted
-    texts: Texts
-    lineage: np.ndarray  # uint64 (rows, LINEAGE), of ads
-
-    def head(self, rows: int) -> EncodedTable:
-        return EncodedTable(
-            self.keys[:rows],
-            self.columns.head(rows),
-            self.tags.head(rows),
-            self.raw[:rows],
-            self.categories.head(rows),
-            self.texts.head(rows),
-            self.lineage[:rows],
-        )
-
-    def stacked(self, lower: EncodedTable) -> EncodedTable:
-        return EncodedTable(
-            np.append(self.keys, lower.keys),
-            self.columns.stacked(lower.columns),
-            self.tags.stacked(lower.tags),
-            np.vstack([self.raw, lower.raw]),
-            self.categories.stacked(lower.categories),
-            self.texts.stacked(lower.texts),
-            np.vstack([self.lineage, lower.lineage]),
-        )
-
-
-class EncodedTables(NamedTuple):
-    """The sides of a batch, named as the batch's columns that point into them."""
-
-    ad: EncodedTable
-    query: EncodedTable
-    page: EncodedTable
-    user: EncodedTable
-    site: EncodedTable
-    context: EncodedTable
-
-
-class EntityTable(Struct):
-    """Encoded rows by id, followed by NOBODY's."""
-
-    index: KeyIndex
-    encoded: EncodedTable
-
-    def rows_of(self, keys: np.ndarray) -> np.ndarray:
-        return _rows_of(self.index.keys, self.index.slots, keys)
-
-
-@kernel
-def _rows_of(known: np.ndarray, slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    rows = np.empty(len(keys), INDEX)
-    for at, key in enumerate(keys):
-        row = slots[slot_of(known, slots, key)]
-        rows[at] = row if row >= 0 else len(known) + (key > 0)
-    return rows
+def plain_query(query: str) -> str:
+    """Letter case and spacing do not make another query."""
+    return " ".join(query.casefold().split())
 
 
 def query_table(queries: list[str]) -> Table:
-    """Letter case and spacing do not make another query."""
-    return Table.from_ids([" ".join(query.casefold().split()) for query in queries])
-
-
-def category_columns(names: list[str]) -> np.ndarray:
-    return keys_of(name.strip().casefold() for name in names).astype(INDEX)
+    return Table.from_ids(list(map(plain_query, queries)))
 
 
 class Encoder(Struct):
-    """The frozen vocabulary of one side."""
+    """Turns the columns of one side's table into sparse and raw columns."""
 
     side: str
     fields: list[Field]
     tag_of: np.ndarray  # for each column its tag, or -1
+    # Models from before format 3 counted the clicks of all campaigns with one id together.
+    campaigns_by_advertiser: bool = True
 
     @staticmethod
-    def fit(side: str, table: Table, shown: np.ndarray) -> Encoder:
-        """`shown` counts the log's uses of each row. A value that one ad or user has says nothing new."""
+    def fit(side: str, table: Table, uses: np.ndarray) -> Encoder:
+        """`uses` counts the log's uses of each row. A value that one ad or user has says nothing new."""
         reserved = {"ad": ADS.kinds, "page": PAGES.kinds}.get(side, {}).keys() - set(LINEAGE)
         names = [name for name in table.labels if name not in reserved and not name.startswith("target_")]
         names.sort(key=lambda name: (name != "categories", name in HIERARCHY, name))
-        least_rows = 1 if side == "context" else 2
-        fields: list[Field] = [LabelField.fit(table, name, shown, least_rows) for name in names if name != ID]
-        fields += [NumberField.fit(table, name, shown) for name in sorted(table.numbers.keys() - reserved)]
+        min_rows = 1 if side == "context" else 2
+        fields: list[Field] = [LabelField.fit(table, name, uses, min_rows) for name in names if name != ID]
+        fields += [NumberField.fit(table, name, uses) for name in sorted(table.numbers.keys() - reserved)]
         if side in ("ad", "site"):
-            fields.append(LabelField.fit(table, ID, shown, 1))
+            fields.append(LabelField.fit(table, ID, uses, 1))
         fields = [field for field in fields if field.width]
-        tagged = [np.zeros(0, bool)]
-        for field in fields:
-            few = field.width <= TAGS_A_FIELD or field.name == "categories" or side == "site"
-            tagged.append(np.arange(field.width) < few * (field.width - isinstance(field, NumberField)))
-            tagged[-1][TAGS_A_SIDE // 2 :] = False
-        is_tag = np.concatenate(tagged)
-        numbers = np.cumsum(is_tag) - 1
-        return Encoder(side, fields, np.where(is_tag & (numbers < TAGS_A_SIDE), numbers, -1))
+        is_tag = np.concatenate([np.zeros(0, bool), *(_tagged_columns(side, field) for field in fields)])
+        tags = np.cumsum(is_tag) - 1
+        return Encoder(side, fields, np.where(is_tag & (tags < TAGS_A_SIDE), tags, -1))
 
     @property
     def width(self) -> int:
@@ -146,11 +79,13 @@ class Encoder(Struct):
     def encode(self, table: Table, texts: Texts) -> EncodedTable:
         rows = len(table)
         columns = tags = categories = Sparse.empty(rows)
-        raw, parts, first = np.empty((rows, len(self.fields)), np.float32), [], 0
+        raw = np.empty((rows, len(self.fields)), np.float32)
+        parts = []
+        first_column = 0
         for number, field in enumerate(self.fields):
             matrix, raw[:, number] = field.encode(table)
-            parts.append((matrix, first))
-            first += field.width
+            parts.append((matrix, first_column))
+            first_column += field.width
         if parts:
             columns = Sparse.side_by_side(parts, rows)
             tags = columns.renumbered(self.tag_of, TAGS_A_ROW)
@@ -158,41 +93,73 @@ class Encoder(Struct):
             hashes = category_columns(labels.names.tolist())[labels.codes]
             hashes = hashes[np.lexsort((hashes, owners_of(labels.offsets)))]
             categories = Sparse(labels.offsets, hashes, np.ones(len(hashes), np.float32))
-        lineage = _lineage(table) if self.side == "ad" else np.empty((rows, 0), KEY)
+        lineage = self._lineage(table) if self.side == "ad" else np.empty((rows, 0), KEY)
         return EncodedTable(table.keys, columns, tags, raw, categories, texts, lineage)
 
+    def _lineage(self, ads: Table) -> np.ndarray:
+        def first_keys(name: str) -> np.ndarray:
+            labels, keys = labels_of(ads, name)
+            filled = labels.offsets[1:] > labels.offsets[:-1]
+            return np.append(keys[labels.codes], KEY(0))[labels.offsets[:-1]] * filled
 
-def _lineage(ads: Table) -> np.ndarray:
-    def first_keys(name: str) -> np.ndarray:
-        labels, keys = labels_of(ads, name)
-        filled = labels.offsets[1:] > labels.offsets[:-1]
-        return np.append(keys[labels.codes], KEY(0))[labels.offsets[:-1]] * filled
-
-    keys = {name: first_keys(name) for name in LINEAGE}
-    # Two campaigns may each have an ad group called "Brand".
-    keys["ad_group_id"] = mix(keys["ad_group_id"], keys["campaign_id"] | KEY(1))
-    keys["keyword_id"] = np.where(keys["keyword_id"] > 0, keys["keyword_id"], first_keys("keywords"))
-    return np.column_stack(list(keys.values()))
+        keys = {name: first_keys(name) for name in LINEAGE}
+        # Two advertisers may each have a campaign called "Brand", and two campaigns such an ad group.
+        if self.campaigns_by_advertiser:
+            keys["campaign_id"] = mix(keys["campaign_id"], keys["advertiser_id"] | KEY(1))
+        keys["ad_group_id"] = mix(keys["ad_group_id"], keys["campaign_id"] | KEY(1))
+        keys["keyword_id"] = np.where(keys["keyword_id"] > 0, keys["keyword_id"], first_keys("keywords"))
+        return np.column_stack(list(keys.values()))
 
 
-class Vocabulary(Struct):
+def _tagged_columns(side: str, field: Field) -> np.ndarray:
+    tagged = np.zeros(field.width, bool)
+    if field.width <= TAGS_A_FIELD or field.name == "categories" or side == "site":
+        # A number's last column is its rank, which is no value to cross.
+        values = field.width - isinstance(field, NumberField)
+        tagged[: min(values, TAGS_A_SIDE // 2)] = True
+    return tagged
+
+
+@lru_cache(64)
+def _no_fields(rows: int) -> tuple[Sparse, np.ndarray, np.ndarray]:
+    return Sparse.empty(rows), np.empty((rows, 0), np.float32), np.empty((rows, 0), KEY)
+
+
+class Vocabulary(Struct, dict=True):
     language: Language
     encoders: dict[str, Encoder]
     keywords: KeywordFinder | None = None
-    families: list[CategorySet] = []  # of categories
+    category_sets: list[CategorySet] = []
 
-    def encode(self, side: str, table: Table, document: Document | None = None) -> EncodedTable:
-        texts = self.read(side, table, document)
+    def encode(
+        self, side: str, table: Table, document: Document | None = None, new_words: np.ndarray = NO_WORDS
+    ) -> EncodedTable:
+        """`document` is the table's text, if it was read already. `new_words` are as in `Language.read`."""
+        if side == "query":
+            queries = table.ids.tolist()
+            return self.encode_queries(queries, list(map(self.language.corrector.corrected, queries)))
+        texts = self.read(side, table, document, new_words)
         return self.encoders[side].encode(self.categorised(table, texts), texts)
 
-    def read(self, side: str, table: Table, document: Document | None = None) -> Texts:
-        if document is None and side == "query":
-            document = Document.from_fields([self.language.corrected(table.ids.tolist())], [1.0], Tokeniser())
-        elif document is None and side == "ad":
+    def encode_queries(self, queries: list[str], corrected: list[str]) -> EncodedTable:
+        """A query has no columns but its text. Its key is that of the query before spelling correction."""
+        texts = self.language.read("query", Document.from_fields([corrected], [1.0], Tokeniser()))
+        empty, raw, lineage = _no_fields(len(queries))
+        categories = self._query_categories.nearest(texts.vectors) if self.category_sets else empty
+        return EncodedTable(keys_of(queries), empty, empty, raw, categories, texts, lineage)
+
+    @cached_property
+    def _query_categories(self) -> QueryCategories:
+        return QueryCategories(self.category_sets)
+
+    def read(
+        self, side: str, table: Table, document: Document | None = None, new_words: np.ndarray = NO_WORDS
+    ) -> Texts:
+        if document is None and side == "ad":
             document = ad_document(table, Tokeniser())
         elif document is None and side == "page":
             document = page_document(page_texts(table), Tokeniser(), self.keywords)
-        return Texts.none(len(table)) if document is None else self.language.read(side, document)
+        return Texts.blank(len(table)) if document is None else self.language.read(side, document, new_words)
 
     def categorised(self, table: Table, texts: Texts) -> Table:
-        return categorised(table, texts.vectors, self.families) if texts.vectors.shape[1] else table
+        return categorised(table, texts.vectors, self.category_sets) if texts.vectors.shape[1] else table

@@ -1,6 +1,7 @@
 """The list of feature groups, and the one path from a batch to its columns."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from adrank.core.batch import Batch
 from adrank.core.threads import thread_map
 from adrank.features.click_graph import ClickGraph
 from adrank.features.crosses import CommonCategories, Crosses
-from adrank.features.encoding import LINEAGE, EncodedTables, Vocabulary
+from adrank.features.encoded import LINEAGE, EncodedTables
+from adrank.features.encoding import Vocabulary
 from adrank.features.exposure import Exposure
 from adrank.features.friends import Friends
 from adrank.features.group import Block, CountedBatch, FeatureKind
@@ -58,42 +60,40 @@ class Features(Struct, dict=True):
     def width(self) -> int:
         return sum(group.width for group in self.groups)
 
-    @property
+    @cached_property
     def friends(self) -> Friends | None:
         return next((group for group in self.groups if isinstance(group, Friends)), None)
-
-    @property
-    def matched_sides(self) -> list[str]:
-        return [group.side for group in self.groups if isinstance(group, Match)]
 
     @cached_property
     def layout(self) -> list[tuple[AnyGroup, slice, slice]]:
         """Each group with its spans of the dense and of the sparse columns."""
-        spans, dense, sparse = [], 0, 0
+        spans = []
+        dense = sparse = slice(0, 0)
         for group in self.groups:
-            spans.append(
-                (group, slice(dense, dense + len(group.columns)), slice(sparse, sparse + group.width))
-            )
-            dense, sparse = dense + len(group.columns), sparse + group.width
+            dense = slice(dense.stop, dense.stop + len(group.columns))
+            sparse = slice(sparse.stop, sparse.stop + group.width)
+            spans.append((group, dense, sparse))
         return spans
 
     def is_ad_id(self) -> np.ndarray:
-        """For each sparse column."""
-        found = np.zeros(self.width, bool)
+        """Says for each sparse column whether it stands for an ad's id."""
+        is_id = np.zeros(self.width, bool)
         for group, _, span in self.layout:
             if isinstance(group, Fields) and group.side == "ad":
-                found[span.stop - group.ids : span.stop] = True
-        return found
+                is_id[span.stop - group.ids : span.stop] = True
+        return is_id
 
     def columns(self, batch: Batch, tables: EncodedTables, spare: int = 0) -> Columns:
-        """`spare` rows of zeros follow the dense columns."""
-        dense, blocks = np.zeros((len(self.kinds) + spare, batch.rows), np.float32), []
+        """Computes a batch's features. `spare` columns of zeros follow the dense ones."""
+        dense = np.zeros((len(self.kinds) + spare, batch.rows), np.float32)
+        blocks = []
         for group, dense_span, sparse_span in self.layout:
             if block := group.fill(batch, tables, dense[dense_span]):
                 blocks.append((block, sparse_span))
         return Columns(dense, blocks)
 
     def counted(self, batch: Batch, tables: EncodedTables, fade: float = 1.0) -> Features:
+        """Returns the features after they have counted more of the log."""
         if not batch.rows:
             return self
         exposure, expected = self.exposure.counted(batch, tables.ad.keys)
@@ -110,49 +110,74 @@ def choose_features(
     friends: Friends | None = None,
     rows: int = 0,
 ) -> Features:
-    """The groups that this log has data for: the paper's, or with `extended` all. `rows` is its length."""
-    groups = list(_groups(vocabulary, batch, tables, extended, timed, rows)) if batch.rows else []
-    return Features([friends, *groups] if friends else groups, Exposure.empty(len(tables.site.keys)))
+    """Returns the groups that a log of `rows` rows has data for: the paper's, or with `extended` all."""
+    groups: list[AnyGroup] = [friends] if friends else []
+    if batch.rows:
+        groups += _groups(vocabulary, _coverage(batch, tables), extended, timed, rows)
+    return Features(groups, Exposure.empty(len(tables.site.keys)))
+
+
+@dataclass
+class _Coverage:
+    """The sides that a log says something about."""
+
+    present: set[str] = field(default_factory=set)  # also the levels of the ads' lineage
+    worded: set[str] = field(default_factory=set)
+    categorised: set[str] = field(default_factory=set)
+    optional: list[str] = field(default_factory=list)  # present in some requests only
+
+
+def _coverage(batch: Batch, tables: EncodedTables) -> _Coverage:
+    coverage = _Coverage()
+    for side, table in tables._asdict().items():
+        used = np.bincount(getattr(batch, side), minlength=len(table.keys)) > 0
+        if table.keys[used].any() and (side != "site" or used.sum() > 1):
+            coverage.present.add(side)
+            if side in ("query", "page", "user") and not table.keys[used].all():
+                coverage.optional.append(side)
+        if np.diff(table.texts.terms.tfidf.offsets)[used].any():
+            coverage.worded.add(side)
+        if np.diff(table.categories.offsets)[used].any():
+            coverage.categorised.add(side)
+        for level, keys in zip(LINEAGE, table.lineage[used].T, strict=False):
+            if keys.any():
+                coverage.present.add(level)
+    return coverage
 
 
 def _groups(
-    vocabulary: Vocabulary, batch: Batch, tables: EncodedTables, extended: bool, timed: bool, rows: int
+    vocabulary: Vocabulary, log: _Coverage, extended: bool, timed: bool, rows: int
 ) -> Iterator[AnyGroup]:
-    encoders, words = vocabulary.encoders, len(vocabulary.language.lexicon)
-    present, worded, categorised, optional = set(), set(), set(), []
-    for side, encoded in tables._asdict().items():
-        used = np.bincount(getattr(batch, side), minlength=len(encoded.keys)) > 0
-        if encoded.keys[used].any() and (side != "site" or used.sum() > 1):
-            present.add(side)
-        if side in present & {"query", "page", "user"} and not encoded.keys[used].all():
-            optional.append(side)
-        if np.diff(encoded.texts.terms.tfidf.offsets)[used].any():
-            worded.add(side)
-        if np.diff(encoded.categories.offsets)[used].any():
-            categorised.add(side)
-        present.update(
-            name for name, keys in zip(LINEAGE, encoded.lineage[used].T, strict=False) if keys.any()
-        )
-
-    yield from (Match.for_side(side, words) for side in ("query", "page") if {side, "ad"} <= worded)
-    sides = ("page", "user", "query") if extended else ("page", "user")
-    yield from (CommonCategories.for_side(side) for side in sides if {side, "ad"} <= categorised)
+    encoders = vocabulary.encoders
+    words = len(vocabulary.language.lexicon)
+    has_searches = {"query", "ad"} <= log.worded
+    for side in ("query", "page"):
+        if {side, "ad"} <= log.worded:
+            yield Match.for_side(side, words)
+    for side in ("page", "user", "query") if extended else ("page", "user"):
+        if {side, "ad"} <= log.categorised:
+            yield CommonCategories.for_side(side)
+    ad_tags = encoders["ad"].tag_count
     for side in ("user", "context", "page", "site") if extended else ("user", "context"):
-        ad_tags = encoders["ad"].tag_count
-        if width := encoders[side].tag_count * ad_tags * (side != "site" or side in present):
+        width = encoders[side].tag_count * ad_tags
+        if width and (side != "site" or side in log.present):
             yield Crosses(side, ad_tags, title=f"{side} and ad", width=width)
-    if extended and {"query", "ad"} <= worded:
+    if extended and has_searches:
         yield LexicalMatch.create()
-    if extended and "query" in present:
+    if extended and "query" in log.present:
         yield ClickGraph.empty()
-    yield ClickStatistics.empty(choose_statistics(present, extended, timed))
-    if extended and optional:
-        yield Presence.for_sides(optional)
+    yield ClickStatistics.empty(choose_statistics(log.present, extended, timed))
+    if extended and log.optional:
+        yield Presence.for_sides(log.optional)
     # The paper's users have interests. Where no table gives them, their history has to.
-    if "user" in present and (extended or "user" not in categorised):
+    if "user" in log.present and (extended or "user" not in log.categorised):
         yield UserAffinity.empty(encoders["ad"], rows)
-    if extended and "user" in present and {"query", "ad"} <= worded:
+    if extended and "user" in log.present and has_searches:
         yield PastQueries.empty()
-    yield from (Text(side, title=side, width=words) for side in EncodedTables._fields if side in worded)
-    # Last, because their dense columns are for trees alone.
-    yield from (Fields.from_encoder(encoder, extended) for encoder in encoders.values() if encoder.width)
+    for side in EncodedTables._fields:
+        if side in log.worded:
+            yield Text(side, title=side, width=words)
+    # These come last, because their dense columns are for trees alone.
+    for encoder in encoders.values():
+        if encoder.width:
+            yield Fields.from_encoder(encoder, extended)

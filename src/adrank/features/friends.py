@@ -9,9 +9,9 @@ from adrank.core.batch import Batch
 from adrank.core.kernels import kernel, signed
 from adrank.core.keys import KEY, KeyIndex, slot_of
 from adrank.core.ragged import INDEX, group_by, run_sums
-from adrank.features.encoding import EncodedTables
+from adrank.features.encoded import EncodedTables
 from adrank.features.group import CountedBatch, FeatureGroup, FeatureKind
-from adrank.social.cascades import Cascades, Events
+from adrank.social.cascades import Adoptions, Cascades
 from adrank.social.graph import Graph
 
 # A request looks at this many friends, and at the latest clicks of each.
@@ -28,7 +28,7 @@ _COLUMNS: dict[str, FeatureKind] = {
 }
 
 
-class Friends(FeatureGroup):
+class Friends(FeatureGroup, tag="friends"):
     users: KeyIndex
     sources: Graph  # for each user, those who can influence it
     click_offsets: np.ndarray  # by user, oldest first
@@ -78,7 +78,7 @@ class Friends(FeatureGroup):
         ads, ad = KeyIndex.empty().extended(np.ascontiguousarray(clicks[:, 0]))
         graph = self.sources.reversed()
         cascades = Cascades.from_events(
-            graph, Events.from_actions(owners, ad.astype(INDEX), times, len(ads)), np.inf
+            graph, Adoptions.from_actions(owners, ad.astype(INDEX), times, len(ads)), np.inf
         )
         events, reach, has_friends = (
             cascades.events,

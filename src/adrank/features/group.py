@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from adrank.core.batch import Batch
 from adrank.core.ragged import Sparse
-from adrank.features.encoding import EncodedTables, Vocabulary
+from adrank.features.encoded import EncodedTables
+from adrank.features.encoding import Vocabulary
 
 # Trees may only rise with a rate. Raw values and categories are for trees alone, and may be NaN.
 FeatureKind = Literal["number", "rate", "raw", "category"]
@@ -22,6 +23,8 @@ class Block(NamedTuple):
 
 
 class CountedBatch(NamedTuple):
+    """A part of the log that the groups are to count."""
+
     batch: Batch
     tables: EncodedTables
     clicks: np.ndarray
@@ -29,7 +32,9 @@ class CountedBatch(NamedTuple):
     fade: float  # what is left of the weight of earlier, recent counts
 
 
-class FeatureGroup(Struct, tag=True, kw_only=True):
+class FeatureGroup(Struct, tag_field="type", kw_only=True, dict=True):
+    """Each subclass has a `tag`, which names it in the model file."""
+
     title: str
     columns: dict[str, FeatureKind] = {}  # dense
     width: int = 0  # sparse
@@ -39,9 +44,9 @@ class FeatureGroup(Struct, tag=True, kw_only=True):
         raise NotImplementedError
 
     def counted(self, past: CountedBatch) -> Self:
-        """This group after more of the log. It leaves itself as it was."""
+        """Returns this group after more of the log. It leaves itself as it was."""
         return self
 
     def describe(self, column: int, vocabulary: Vocabulary) -> str:
-        """The name of a sparse column."""
+        """Returns the name of a sparse column."""
         return self.title

@@ -4,12 +4,13 @@ import numpy as np
 
 from adrank.core.batch import Batch
 from adrank.core.kernels import kernel, signed
+from adrank.core.packed import Packed
 from adrank.core.prefetch import prefetch
-from adrank.core.ragged import Sparse
-from adrank.features.encoding import EncodedTables, Vocabulary
+from adrank.core.ragged import INDEX, Sparse
+from adrank.features.encoded import EncodedTable, EncodedTables, TableArrays
+from adrank.features.encoding import Vocabulary
 from adrank.features.group import Block, FeatureGroup
 from adrank.text.embeddings import UNIT, dot, prefetch_row
-from adrank.text.terms import Terms
 
 MEASURES = [
     "cosine",
@@ -21,9 +22,21 @@ MEASURES = [
     "ad covered",
     "meaning",
 ]
+COSINE, BM25, WEIGHT_COVERED, WORDS_COVERED, ALL_COVERED, ANY_SHARED, AD_COVERED, MEANING = range(8)
+MEASURE_COUNT = len(MEASURES)
+_FILTER_SIZE = 1024
+
+# The offsets, columns, tf-idf and impacts of queries or pages, and their vectors.
+type RequestTexts = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
-class Match(FeatureGroup):
+def request_texts(table: EncodedTable) -> RequestTexts:
+    """A request's table is used once, so a plain tuple reaches a kernel sooner than a packed one."""
+    (offsets, columns, tfidf), impacts = table.texts.terms
+    return offsets, columns, tfidf, impacts, table.texts.vectors
+
+
+class Match(FeatureGroup, tag="match"):
     side: str
 
     @staticmethod
@@ -32,74 +45,97 @@ class Match(FeatureGroup):
         return Match(side, title=f"{side} and ad", columns=dict.fromkeys(names, "rate"), width=terms)
 
     def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> Block:
-        asked, offered, askers = getattr(tables, self.side).texts, tables.ad.texts, getattr(batch, self.side)
-        return Block(
-            match(
-                batch.offsets,
-                askers,
-                asked.terms,
-                asked.vectors,
-                batch.ad,
-                offered.terms,
-                offered.vectors,
-                out,
-            )
-        )
+        texts = request_texts(getattr(tables, self.side))
+        shared = match(batch.offsets, getattr(batch, self.side), texts, batch.ad, tables.ad.packed, out)
+        return Block(Sparse(*shared))
 
     def describe(self, column: int, vocabulary: Vocabulary) -> str:
-        return f"{self.side} and ad share {vocabulary.language.lexicon.spellings[column]}"
+        return f"{self.side} and ad share {vocabulary.language.lexicon.spelling(column)}"
+
+
+def match_measures(batch: Batch, tables: EncodedTables, side: str) -> np.ndarray:
+    """Returns MEASURES for each row of a batch, between its ad and its request's query or page."""
+    measures = np.zeros((MEASURE_COUNT, batch.rows), np.float32)
+    texts = request_texts(getattr(tables, side))
+    match(batch.offsets, getattr(batch, side), texts, batch.ad, tables.ad.packed, measures)
+    return measures
+
+
+def match_text(texts: RequestTexts, text: int, ad_rows: np.ndarray, ads: EncodedTable) -> np.ndarray:
+    """Returns MEASURES between one of `texts` and each of these ads."""
+    measures = np.zeros((MEASURE_COUNT, len(ad_rows)), np.float32)
+    match(np.array((0, len(ad_rows)), INDEX), np.array((text,), INDEX), texts, ad_rows, ads.packed, measures)
+    return measures
 
 
 @kernel
 def match(
     offsets: np.ndarray,
-    asker: np.ndarray,
-    asked: Terms,
-    asked_vectors: np.ndarray,
-    ad: np.ndarray,
-    offered: Terms,
-    offered_vectors: np.ndarray,
+    text_rows: np.ndarray,
+    texts: RequestTexts,
+    ad_rows: np.ndarray,
+    packed_ads: Packed[TableArrays],
     out: np.ndarray,
-) -> Sparse:
-    """Writes MEASURES, and returns the shared terms."""
-    (left_offsets, left, left_values), (right_offsets, right, right_values) = asked.tfidf, offered.tfidf
-    most = 0
-    for request in range(len(asker)):
-        length = left_offsets[asker[request] + 1] - left_offsets[asker[request]]
-        most += length * (offsets[request + 1] - offsets[request])
-    shared = Sparse(np.zeros(len(ad) + 1, np.uint32), np.empty(most, np.uint32), np.empty(most, np.float32))
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Writes MEASURES for each row into `out`, and returns the shared terms."""
+    text_offsets, text_terms, text_tfidf, text_impacts, text_vectors = texts
+    ads = packed_ads.value
+    ad_offsets, ad_terms, ad_tfidf = ads.terms.tfidf
+    ad_impacts = ads.terms.impacts
+    capacity = 0
+    for request, text in enumerate(text_rows):
+        capacity += (text_offsets[text + 1] - text_offsets[text]) * (offsets[request + 1] - offsets[request])
+    shared_offsets = np.zeros(len(ad_rows) + 1, np.uint32)
+    shared_terms = np.empty(capacity, np.uint32)
+    shared_values = np.empty(capacity, np.float32)
+    # Marks the low bits of the request's terms, so that most terms of an ad are passed over at once.
+    may_share = np.zeros(_FILTER_SIZE, np.bool_)
     kept = 0
-    for request in range(len(asker)):
-        start, stop = signed(left_offsets[asker[request]]), signed(left_offsets[asker[request] + 1])
-        for row in range(offsets[request], offsets[request + 1] if stop > start else offsets[request]):
-            own = right_offsets[ad[row]]
-            prefetch(right, own)
-            prefetch(right_values, own)
-            prefetch(offered.impacts, own)
-            prefetch_row(offered_vectors, ad[row])
-        for row in range(offsets[request], offsets[request + 1]):
-            mine, theirs, end = start, signed(right_offsets[ad[row]]), signed(right_offsets[ad[row] + 1])
-            cosine = bm25 = covered = of_ad = 0.0
-            first = kept
-            while mine < stop and theirs < end:
-                one, other = left[np.uint64(mine)], right[np.uint64(theirs)]
-                if one == other:
-                    product = left_values[mine] * right_values[theirs]
-                    cosine, of_ad = cosine + product, of_ad + right_values[theirs] ** 2
-                    bm25 += asked.impacts[mine] * offered.impacts[theirs]
-                    covered += asked.impacts[mine]
-                    shared.columns[kept], shared.values[kept] = one, np.sqrt(product)
-                    kept += 1
-                mine += one <= other
-                theirs += other <= one
-            shared.offsets[row + 1] = kept
-            if stop > start:
-                out[7, row] = (
-                    max(dot(asked_vectors, signed(asker[request]), offered_vectors, signed(ad[row])), 0)
-                    / UNIT**2
-                )
-            if kept > first:
-                out[0, row], out[1, row], out[2, row] = cosine, bm25, covered
-                out[3, row], out[4, row] = (kept - first) / (stop - start), kept - first == stop - start
-                out[5, row], out[6, row] = 1, of_ad
-    return Sparse(shared.offsets, shared.columns[:kept], shared.values[:kept])
+    for request, text in enumerate(text_rows):
+        rows = range(offsets[request], offsets[request + 1])
+        start = signed(text_offsets[text])
+        stop = signed(text_offsets[text + 1])
+        if start == stop:
+            for row in rows:
+                shared_offsets[row + 1] = kept
+            continue
+        for i in range(start, stop):
+            may_share[text_terms[i] % _FILTER_SIZE] = True
+        for row in rows:
+            prefetch(ad_terms, ad_offsets[ad_rows[row]])
+            prefetch(ad_tfidf, ad_offsets[ad_rows[row]])
+            prefetch(ad_impacts, ad_offsets[ad_rows[row]])
+            prefetch_row(ads.vectors, ad_rows[row])
+        for row in rows:
+            ad = ad_rows[row]
+            cosine = bm25 = weight_covered = ad_covered = 0.0
+            count = 0
+            i = start
+            for j in range(ad_offsets[ad], ad_offsets[ad + 1]):
+                term = ad_terms[j]
+                if not may_share[term % _FILTER_SIZE]:
+                    continue
+                while i + 1 < stop and text_terms[i] < term:
+                    i += 1
+                if text_terms[i] == term:
+                    product = text_tfidf[i] * ad_tfidf[j]
+                    cosine += product
+                    ad_covered += ad_tfidf[j] ** 2
+                    bm25 += text_impacts[i] * ad_impacts[j]
+                    weight_covered += text_impacts[i]
+                    shared_terms[kept + count] = term
+                    shared_values[kept + count] = np.sqrt(product)
+                    count += 1
+            kept += count
+            shared_offsets[row + 1] = kept
+            out[COSINE, row] = cosine
+            out[BM25, row] = bm25
+            out[WEIGHT_COVERED, row] = weight_covered
+            out[WORDS_COVERED, row] = count / (stop - start)
+            out[ALL_COVERED, row] = count == stop - start
+            out[ANY_SHARED, row] = count > 0
+            out[AD_COVERED, row] = ad_covered
+            out[MEANING, row] = max(dot(text_vectors, text, ads.vectors, ad), 0) / UNIT**2
+        for i in range(start, stop):
+            may_share[text_terms[i] % _FILTER_SIZE] = False
+    return shared_offsets, shared_terms[:kept], shared_values[:kept]

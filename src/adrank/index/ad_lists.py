@@ -7,10 +7,11 @@ from adrank.core.keys import KEY, KeyIndex, mix
 from adrank.core.ragged import INDEX, Sparse, group_by, owners_of
 from adrank.index.click_graph import ClickEdges, neighbours
 
-KEPT = 30
-SIMILAR_FROM = 0.5
-# An ad vouched for by this many clicks, at this share of the query's usual rate, needs no words in common.
-VOUCHING_CLICKS, VOUCHING_RATE = 2, 0.5
+MAX_CLICKED_ADS = 30
+MIN_SIMILARITY = 0.5
+# An ad with this many clicks, at this share of the query's usual rate, needs no words in common with it.
+PROVING_CLICKS = 2
+PROVING_RATE = 0.5
 
 
 class AdLists(Struct):
@@ -19,59 +20,83 @@ class AdLists(Struct):
 
     @staticmethod
     def from_pairs(keys: np.ndarray, ads: np.ndarray, merit: np.ndarray, proven: np.ndarray) -> AdLists:
-        best = np.argsort(-merit, kind="stable")
-        index, owner = KeyIndex.empty().extended(keys[best])
-        offsets, order = group_by(owner.astype(INDEX), len(index))
-        return AdLists(
-            index, Sparse(offsets, ads[best][order].astype(INDEX), proven[best][order].astype(np.float32))
-        )
+        best_first = np.argsort(-merit, kind="stable")
+        index, owners = KeyIndex.empty().extended(keys[best_first])
+        offsets, order = group_by(owners.astype(INDEX), len(index))
+        pairs = best_first[order]
+        return AdLists(index, Sparse(offsets, ads[pairs].astype(INDEX), proven[pairs].astype(np.float32)))
+
+    @property
+    def pair_keys(self) -> np.ndarray:
+        """The key of each entry of `ads`."""
+        return self.keys.keys[owners_of(self.ads.offsets)]
 
     def before(self, older: AdLists) -> AdLists:
-        """Each key's ads, and then those that only the older lists have."""
-        keys = np.concatenate([one.keys.keys[owners_of(one.ads.offsets)] for one in (self, older)])
+        """Returns each key's ads, followed by those that only the older lists have."""
+        keys = np.append(self.pair_keys, older.pair_keys)
         _, ads, proven = self.ads.stacked(older.ads)
-        _, firsts, pair = np.unique(
-            mix(keys, ads.astype(KEY) + KEY(1)), return_index=True, return_inverse=True
-        )
-        both = AdLists.from_pairs(keys[firsts], ads[firsts], -firsts, np.bincount(pair, proven) > 0)
-        both.ads = both.ads.renumbered(np.arange(ads.max(initial=0) + 1), KEPT)
-        return both
+        _, firsts, pairs = np.unique(_pair_keys(keys, ads), return_index=True, return_inverse=True)
+        is_proven = np.bincount(pairs, proven) > 0
+        return AdLists.from_pairs(keys[firsts], ads[firsts], -firsts, is_proven).shortened()
 
-    def spans(self, keys: np.ndarray) -> list[slice | None]:
-        """Where each key's ads are."""
+    def shortened(self) -> AdLists:
+        unchanged = np.arange(self.ads.columns.max(initial=0) + 1)
+        return AdLists(self.keys, self.ads.renumbered(unchanged, MAX_CLICKED_ADS))
+
+    def span(self, key: int) -> slice | None:
+        """Returns where a key's ads are."""
+        number = self.keys.get(key)
         offsets = self.ads.offsets
-        return [
-            slice(offsets[at], offsets[at + 1]) if at >= 0 else None for at in self.keys.find(keys).tolist()
-        ]
+        return slice(offsets.item(number), offsets.item(number + 1)) if number >= 0 else None
 
 
-def clicked_ads(
-    asker_keys: np.ndarray, ad: np.ndarray, clicks: np.ndarray, shown: np.ndarray, borrowing: bool
-) -> AdLists:
-    """From a log's rows, where an ad of -1 is not in the inventory. `borrowing` adds similar askers' ads."""
-    hits = np.flatnonzero((clicks > 0) & (asker_keys > 0) & (ad >= 0))
-    askers = KeyIndex.from_keys(asker_keys[hits])
-    asker = askers.find(asker_keys)
-    known = np.flatnonzero((asker >= 0) & (ad >= 0))
-    pairs, pair = KeyIndex.empty().extended(_pair_keys(asker[hits], ad[hits]))
-    left, right, got = np.zeros(len(pairs), int), np.zeros(len(pairs), int), np.bincount(pair, clicks[hits])
-    left[pair], right[pair] = asker[hits], ad[hits]
-    seen = np.bincount(pairs.find(_pair_keys(asker[known], ad[known])) + 1, shown[known], len(pairs) + 1)[1:]
-    usual = np.bincount(asker[known], clicks[known]) / np.bincount(asker[known], shown[known])
-    proven = (got >= VOUCHING_CLICKS) & (got >= VOUCHING_RATE * usual[left] * seen)
-    own = AdLists.from_pairs(askers.keys[left], right, got, proven)
-    own.ads = own.ads.renumbered(np.arange(ad.max(initial=0) + 1), KEPT)
-    if not borrowing or not len(hits):
-        return own
-    similar = neighbours(ClickEdges(left, right, got), len(askers), int(ad.max()) + 1)
-    close = similar.values >= SIMILAR_FROM
-    takers = np.append(np.arange(len(askers)), owners_of(similar.offsets)[close])
-    lent = own.ads.take(own.keys.find(askers.keys[np.append(np.arange(len(askers)), similar.columns[close])]))
-    taker = takers[owners_of(lent.offsets)]
-    firsts = np.sort(np.unique(_pair_keys(taker, lent.columns), return_index=True)[1])
-    both = AdLists.from_pairs(askers.keys[taker[firsts]], lent.columns[firsts], -firsts, lent.values[firsts])
-    both.ads = both.ads.renumbered(np.arange(ad.max() + 1), KEPT)
-    return both
+def clicked_ads(keys: np.ndarray, ads: np.ndarray, clicks: np.ndarray, shown: np.ndarray) -> AdLists:
+    """Lists the ads clicked for each key, from a log's rows. An ad of -1 is not in the inventory."""
+    return _lists_of(*_click_edges(keys, ads, clicks, shown))
+
+
+def clicked_for_similar(keys: np.ndarray, ads: np.ndarray, clicks: np.ndarray, shown: np.ndarray) -> AdLists:
+    """As `clicked_ads`, followed by the ads of each key's neighbours in the click graph."""
+    index, edges, proven = _click_edges(keys, ads, clicks, shown)
+    lists = _lists_of(index, edges, proven)
+    if not len(index):
+        return lists
+    similar = neighbours(edges, len(index), int(ads.max()) + 1)
+    is_close = similar.values >= MIN_SIMILARITY
+    themselves = np.arange(len(index))
+    borrowers = np.append(themselves, owners_of(similar.offsets)[is_close])
+    lenders = np.append(themselves, similar.columns[is_close])
+    lent = lists.ads.take(lists.keys.find(index.keys[lenders]))
+    borrowers = borrowers[owners_of(lent.offsets)]
+    firsts = np.sort(np.unique(_pair_keys(borrowers, lent.columns), return_index=True)[1])
+    borrower_keys = index.keys[borrowers[firsts]]
+    return AdLists.from_pairs(borrower_keys, lent.columns[firsts], -firsts, lent.values[firsts]).shortened()
+
+
+def _lists_of(index: KeyIndex, edges: ClickEdges, proven: np.ndarray) -> AdLists:
+    return AdLists.from_pairs(index.keys[edges.left], edges.right, edges.clicks, proven).shortened()
+
+
+def _click_edges(
+    keys: np.ndarray, ads: np.ndarray, clicks: np.ndarray, shown: np.ndarray
+) -> tuple[KeyIndex, ClickEdges, np.ndarray]:
+    """Returns the keys that have a click, their edges to ads, and which edges prove relevance."""
+    hits = np.flatnonzero((clicks > 0) & (keys > 0) & (ads >= 0))
+    index = KeyIndex.from_keys(keys[hits])
+    numbers = index.find(keys)
+    pairs, pair_of_hit = KeyIndex.empty().extended(_pair_keys(numbers[hits], ads[hits]))
+    left = np.zeros(len(pairs), int)
+    right = np.zeros(len(pairs), int)
+    left[pair_of_hit] = numbers[hits]
+    right[pair_of_hit] = ads[hits]
+    pair_clicks = np.bincount(pair_of_hit, clicks[hits])
+
+    known = np.flatnonzero((numbers >= 0) & (ads >= 0))
+    pair_of_row = pairs.find(_pair_keys(numbers[known], ads[known]))
+    impressions = np.bincount(pair_of_row + 1, shown[known], len(pairs) + 1)[1:]
+    usual_rates = np.bincount(numbers[known], clicks[known]) / np.bincount(numbers[known], shown[known])
+    proven = (pair_clicks >= PROVING_CLICKS) & (pair_clicks >= PROVING_RATE * usual_rates[left] * impressions)
+    return index, ClickEdges(left, right, pair_clicks), proven
 
 
 def _pair_keys(left: np.ndarray, right: np.ndarray) -> np.ndarray:

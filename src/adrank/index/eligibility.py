@@ -1,189 +1,141 @@
-"""Whether an ad may be shown for a request. Retrieval asks as it goes, so none is crowded out."""
+"""Whether an ad may be shown for a request. Searches ask as they go, so no eligible ad is crowded out."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from adrank.core.errors import InputError
-from adrank.core.kernels import kernel, leaf, signed
-from adrank.core.keys import KEY, key_of
+from adrank.core.kernels import leaf
+from adrank.core.keys import mix_two
 from adrank.core.money import NO_MONEY
-from adrank.core.ragged import INDEX, Sparse, group_by, offsets_of, owners_of, place_in, take_runs
-from adrank.core.table import Labels, Table
-from adrank.index import keywords
-from adrank.io.schema import is_active
-
-ELIGIBLE, NOT_ACTIVE, NOT_STARTED, ENDED, NO_BID, UNDER_FLOOR, CATEGORY, KEYWORDS, TARGETING, NEGATIVE = (
-    range(10)
+from adrank.core.ragged import place_in
+from adrank.index.delivery import (
+    DATED,
+    PAUSED,
+    REMOVED,
+    AccountArrays,
+    Delivery,
+    bid_of,
+    budget_left,
+    record_number,
 )
-REASONS = {
-    NOT_ACTIVE: "is not active",
-    NOT_STARTED: "has not started",
-    ENDED: "has ended",
-    NO_BID: "has no bid",
-    UNDER_FLOOR: "bids under the floor",
-    CATEGORY: "is in none of the request's categories",
-    KEYWORDS: "has no keyword that matches the query",
-    TARGETING: "targets other requests",
-    NEGATIVE: "has a negative keyword that matches the query",
-}
-_LAST = 16
-MAX_KEYWORD_WORDS = 64
+from adrank.index.rules import KEYWORDS, LAST_KEY, NEGATIVE, TARGETING, Rules
+
+ELIGIBLE = 0
+NOT_AN_AD = 1
+AD_PAUSED = 2
+NOT_STARTED = 3
+ENDED = 4
+NO_BID = 5
+UNDER_FLOOR = 6
+# A clause that a request fails gives its own kind as the reason.
+NO_KEYWORD_MATCH = KEYWORDS
+OTHER_TARGET = TARGETING
+NEGATIVE_MATCH = NEGATIVE
+OTHER_CATEGORY = 10
+CAMPAIGN_PAUSED = 11
+ADVERTISER_PAUSED = 12
+BUDGET_SPENT = 13
+BALANCE_SPENT = 14
+CAPPED = 15
+PACED = 16
+
+# A campaign may run this share of its daily budget ahead of the clock, entering ever fewer auctions.
+PACING_HEADROOM = 0.1
+_DRAWS = 2**20
 
 
-class Rules(NamedTuple):
-    """An array that no ad needs is empty."""
+class AdFilter(NamedTuple):
+    """What eligibility depends on in one request. Its arrays are sorted."""
 
-    periods: np.ndarray  # (ads, 2): from and until; an ad that is not active opens at infinity
-    bids: np.ndarray
-    # Each ad's clauses. A request needs one key of each, but of a negative keyword it must not have all.
-    offsets: np.ndarray
-    keys: np.ndarray
-    tags: np.ndarray  # uint8: the reason, plus _LAST at a clause's end
-    category_offsets: np.ndarray
-    categories: np.ndarray
-
-    def stacked(self, count: int, lower: Rules, categories: Sparse, closed: np.ndarray) -> Rules:
-        """The first `count` ads, of which the `closed` ones are not active, and then `lower`'s."""
-        rows = categories.rows
-        periods, bids = np.full((rows, 2), np.nan), np.full(rows, NO_MONEY)
-        lengths = np.zeros(rows, np.int64)
-        for part, first, most in ((self, 0, count), (lower, count, rows)):
-            for joined, own in ((periods, part.periods), (bids, part.bids), (lengths, np.diff(part.offsets))):
-                joined[first : first + len(own[:most])] = own[:most]
-        periods[closed, 0] = np.inf
-        keys, tags = np.append(self.keys, lower.keys), np.append(self.tags, lower.tags)
-        offsets = offsets_of(lengths) if len(keys) else self.offsets
-        priced = len(self.bids) or len(lower.bids)
-        return Rules(periods, bids if priced else self.bids, offsets, keys, tags, *categories[:2])
-
-
-class Ask(NamedTuple):
     now: float
     floor: int
-    keys: np.ndarray  # sorted
-    categories: np.ndarray  # sorted; empty for any
+    is_priced: bool  # whether any ad has a bid
+    keys: np.ndarray  # of its query and its targets
+    categories: np.ndarray  # empty for any
+    viewed: np.ndarray  # the keys of ads and campaigns that the user has seen today
+    views: np.ndarray  # how often, in the order of `viewed`
+    day_elapsed: float  # from 0 to 1, for pacing
+    seed: int  # of pacing's draws
 
 
-class Clauses(NamedTuple):
-    ad: np.ndarray
-    keys: np.ndarray
-    tags: np.ndarray
+class Eligibility(NamedTuple):
+    """All that `refusal` reads. Kernels put it together."""
 
-    @staticmethod
-    def from_labels(labels: Labels, keys_by_name: list[list[int]], reason: int) -> Clauses:
-        """A clause for each negative keyword, and otherwise one for each ad."""
-        offsets, sources = take_runs(offsets_of(list(map(len, keys_by_name))), labels.codes)
-        ad, name = owners_of(offsets[labels.offsets]), owners_of(offsets)
-        last = np.diff(name if reason == NEGATIVE else ad, append=-1) != 0
-        keys = np.array([key for own in keys_by_name for key in own], KEY)[sources]
-        return Clauses(ad, keys, (reason + _LAST * last).astype(np.uint8))
-
-
-def target_key(field: str, value: str) -> int:
-    return key_of(f"{field}\0{value.casefold()}")
-
-
-def keyword_clauses(ads: Table) -> tuple[list[Clauses], Clauses, int]:
-    """The clauses of eligibility, every key that a positive keyword matches, and the longest keyword."""
-    clauses, longest = [], 0
-    matching = Clauses.from_labels(Labels.blank(len(ads)), [], KEYWORDS)
-    for column in sorted({"keywords", "negative_keywords"} & ads.labels.keys()):
-        labels, names = ads.labels[column], ads.labels[column].names.tolist()
-        parsed = list(map(keywords.parse, names))
-        for name, (_, words) in zip(names, parsed, strict=True):
-            if len(words) > MAX_KEYWORD_WORDS:
-                raise InputError(
-                    f"The keyword {name[:80]!r} has over {MAX_KEYWORD_WORDS} words. Split them with |."
-                )
-            longest = max(longest, len(words))
-        negative = [column != "keywords" or name.startswith("-") for name in names]
-        pairs = list(zip(parsed, negative, strict=True))
-        clauses.append(
-            Clauses.from_labels(
-                labels, [keywords.banning_keys(*one) if no else [] for one, no in pairs], NEGATIVE
-            )
-        )
-        if column == "keywords":
-            keys = [[] if no else keywords.matching_keys(*one) for one, no in pairs]
-            matching = Clauses.from_labels(labels, keys, KEYWORDS)
-            needed = Clauses.from_labels(
-                labels, [own and [*own, keywords.NO_QUERY] for own in keys], KEYWORDS
-            )
-            broad = np.array([kind == keywords.BROAD and not no for (kind, _), no in pairs])[labels.codes]
-            narrow = np.bincount(owners_of(labels.offsets), broad, len(ads)) == 0
-            clauses.append(Clauses(*(part[narrow[needed.ad]] for part in needed)))
-    return clauses, matching, longest
-
-
-def rules_of(ads: Table, categories: Sparse, clauses: list[Clauses]) -> Rules:
-    """`categories` may have further rows, for ads without any rule."""
-    rows, spare = categories.rows, categories.rows - len(ads)
-    for name, labels in ads.labels.items():
-        if name.startswith("target_"):
-            keys = [[target_key(name.removeprefix("target_"), value)] for value in labels.names.tolist()]
-            clauses = [*clauses, Clauses.from_labels(labels, keys, TARGETING)]
-    periods = np.full((rows if {"start", "end", "status"} & {*ads.numbers, *ads.labels} else 0, 2), np.nan)
-    for column, name in enumerate(("start", "end")):
-        if name in ads.numbers:
-            periods[: len(ads), column] = ads.numbers[name]
-    if status := ads.labels.get("status"):
-        stopped = np.array([is_active(name) is False for name in status.names.tolist()])
-        periods[owners_of(status.offsets)[stopped[status.codes]], 0] = np.inf
-    bids = ads.numbers.get("bid", np.empty(0, np.int64))
-    bids = np.append(bids, [NO_MONEY] * spare) if (bids != NO_MONEY).any() else bids[:0]
-    ad, keys_, tags = map(
-        np.concatenate, zip(Clauses.from_labels(Labels.blank(0), [], KEYWORDS), *clauses, strict=True)
-    )
-    offsets, order = group_by(ad, rows)
-    return Rules(
-        periods, bids, offsets if len(ad) else np.empty(0, INDEX), keys_[order], tags[order], *categories[:2]
-    )
+    rules: Rules
+    delivery: Delivery
+    accounts: AccountArrays
+    request: AdFilter
 
 
 @leaf
-def refusal(rules: Rules, ask: Ask, ad: int) -> int:
-    if len(rules.periods):
-        if ask.now < rules.periods[ad, 0]:
-            return NOT_ACTIVE if rules.periods[ad, 0] == np.inf else NOT_STARTED
-        if ask.now >= rules.periods[ad, 1]:
-            return ENDED
-    if len(rules.bids) and rules.bids[ad] < ask.floor:
-        return NO_BID if rules.bids[ad] == NO_MONEY else UNDER_FLOOR
-    if len(ask.categories):
-        found = False
-        for at in range(rules.category_offsets[ad], rules.category_offsets[ad + 1]):
-            found |= place_in(ask.categories, rules.categories[at]) >= 0
-        if not found:
-            return CATEGORY
-    if len(rules.offsets):
-        some, every = False, True
-        for at in range(rules.offsets[ad], rules.offsets[ad + 1]):
-            has = place_in(ask.keys, rules.keys[at]) >= 0
-            some, every = some or has, every and has
-            if rules.tags[at] >= _LAST:
-                reason = rules.tags[at] - _LAST
-                if every if reason == NEGATIVE else not some:
-                    return reason
-                some, every = False, True
+def refusal(eligibility: Eligibility, ad: int) -> int:
+    """Returns the first reason why an ad cannot be shown, or ELIGIBLE."""
+    rules, delivery, accounts, request = eligibility
+    flags = delivery.flags[ad]
+    if flags & (REMOVED | PAUSED):
+        return NOT_AN_AD if flags & REMOVED else AD_PAUSED
+    campaign = accounts.campaigns.records[record_number(accounts.campaigns, delivery.campaigns, ad)]
+    advertiser = accounts.advertisers.records[record_number(accounts.advertisers, delivery.advertisers, ad)]
+    if campaign["paused"]:
+        return CAMPAIGN_PAUSED
+    if advertiser["paused"]:
+        return ADVERTISER_PAUSED
+    if request.now < campaign["start"] or (flags & DATED and request.now < delivery.periods[ad, 0]):
+        return NOT_STARTED
+    if request.now >= campaign["end"] or (flags & DATED and request.now >= delivery.periods[ad, 1]):
+        return ENDED
+    if request.is_priced:
+        bid = bid_of(delivery, accounts, ad)
+        if bid < request.floor:
+            return NO_BID if bid == NO_MONEY else UNDER_FLOOR
+    reason = _mismatch(rules, request, ad)
+    if reason != ELIGIBLE:
+        return reason
+    if request.is_priced:
+        if budget_left(campaign) < max(request.floor, 1):
+            return BUDGET_SPENT
+        if advertiser["funds"] < max(request.floor, 1):
+            return BALANCE_SPENT
+    if len(request.viewed):
+        if _has_seen(request, delivery.ads[ad], delivery.caps[ad]):
+            return CAPPED
+        if _has_seen(request, delivery.campaigns[ad], campaign["frequency_cap"]):
+            return CAPPED
+    ahead = campaign["spent_today"] - campaign["daily_budget"] * request.day_elapsed
+    if ahead > 0:
+        # One draw for a campaign, or a campaign with many ads would nearly always have one in.
+        draw = mix_two(np.uint64(request.seed), delivery.campaigns[ad]) % np.uint64(_DRAWS) / _DRAWS
+        if draw < ahead / max(PACING_HEADROOM * campaign["daily_budget"], 1):
+            return PACED
     return ELIGIBLE
 
 
-@kernel
-def refusals(rules: Rules, ask: Ask, ads: np.ndarray) -> np.ndarray:
-    reasons = np.empty(len(ads), np.int64)
-    for at in range(len(ads)):
-        reasons[at] = refusal(rules, ask, signed(ads[at]))
-    return reasons
+@leaf
+def _mismatch(rules: Rules, request: AdFilter, ad: int) -> int:
+    """Returns the reason why an ad is not meant for a request, or ELIGIBLE."""
+    if len(request.categories):
+        is_in_category = False
+        for i in range(rules.category_offsets[ad], rules.category_offsets[ad + 1]):
+            is_in_category |= place_in(request.categories, rules.categories[i]) >= 0
+        if not is_in_category:
+            return OTHER_CATEGORY
+    if len(rules.offsets):
+        has_any = False
+        has_all = True
+        for i in range(rules.offsets[ad], rules.offsets[ad + 1]):
+            has_key = place_in(request.keys, rules.keys[i]) >= 0
+            has_any |= has_key
+            has_all &= has_key
+            if rules.kinds[i] >= LAST_KEY:
+                kind = rules.kinds[i] - LAST_KEY
+                if has_all if kind == NEGATIVE else not has_any:
+                    return kind
+                has_any = False
+                has_all = True
+    return ELIGIBLE
 
 
-@kernel
-def first_eligible(rules: Rules, ask: Ask, ads: np.ndarray, count: int) -> np.ndarray:
-    found, kept = np.empty(min(count, len(ads)), INDEX), 0
-    for ad in ads:
-        if kept == count:
-            break
-        if refusal(rules, ask, signed(ad)) == ELIGIBLE:
-            found[kept] = ad
-            kept += 1
-    return found[:kept]
+@leaf
+def _has_seen(request: AdFilter, key: np.uint64, cap: int) -> bool:
+    place = place_in(request.viewed, key)
+    return cap > 0 and place >= 0 and request.views[place] >= cap

@@ -4,6 +4,8 @@ Positive keywords match close variants: other endings, other function words, cor
 query in another order. Negative ones match the words as written.
 """
 
+from typing import NamedTuple
+
 from adrank.core.keys import key_of
 from adrank.text.words import STOP_WORDS, spellings, stem
 
@@ -12,13 +14,25 @@ NO_QUERY = key_of("no query")
 # With these, order is meaning: a flight from one city to another.
 _DIRECTIONS = frozenset(["from", "to"])
 _FUNCTION_WORDS = frozenset(STOP_WORDS.split()) | {"in"}
+_QUOTES = '"“”„'
 
 
-def parse(keyword: str) -> tuple[int, list[str]]:
+class Keyword(NamedTuple):
+    kind: int
+    words: list[str]
+    is_negative: bool
+
+
+def parse(keyword: str, is_negative: bool = False) -> Keyword:
+    """A keyword that starts with a minus is negative in any column."""
     text = keyword.lstrip("- ")
     ends = text[:1] + text[-1:]
-    kind = EXACT if ends == "[]" else PHRASE if len(text) > 1 and not ends.strip('"“”„') else BROAD
-    return kind, spellings(text)
+    kind = BROAD
+    if ends == "[]":
+        kind = EXACT
+    elif len(text) > 1 and not ends.strip(_QUOTES):
+        kind = PHRASE
+    return Keyword(kind, spellings(text), is_negative or keyword.startswith("-"))
 
 
 def _content(words: list[str]) -> list[str]:
@@ -29,27 +43,29 @@ def _key(kind: str, words: list[str]) -> int:
     return key_of(f"{kind}\0{' '.join(words)}")
 
 
-def matching_keys(kind: int, words: list[str]) -> list[int]:
-    """A query matches if it has one of them. A broad keyword may match others too."""
-    content = _content(words)
-    whole = _key("whole", content) if _DIRECTIONS.intersection(words) else _key("any order", sorted(content))
-    return [whole] if kind == EXACT else [whole, _key("run", content)]
+def matching_keys(keyword: Keyword) -> list[int]:
+    """A query matches if it has one of these keys. A broad keyword may match other queries too."""
+    content = _content(keyword.words)
+    has_direction = not _DIRECTIONS.isdisjoint(keyword.words)
+    whole = _key("whole", content) if has_direction else _key("any order", sorted(content))
+    return [whole] if keyword.kind == EXACT else [whole, _key("run", content)]
 
 
-def banning_keys(kind: int, words: list[str]) -> list[int]:
-    """A query is banned if it has all of them."""
-    if kind == BROAD:
-        return [_key("written run", [word]) for word in words]
-    return [_key("written run" if kind == PHRASE else "written whole", words)]
+def banning_keys(keyword: Keyword) -> list[int]:
+    """A query is banned if it has all of these keys."""
+    if keyword.kind == BROAD:
+        return [_key("written run", [word]) for word in keyword.words]
+    return [_key("written run" if keyword.kind == PHRASE else "written whole", keyword.words)]
 
 
 def query_keys(queries: set[str], longest: int) -> set[int]:
-    """Of a query as typed and as corrected, for keywords of up to `longest` words."""
+    """Returns the keys of a query as typed and as corrected, for keywords of up to `longest` words."""
     keys = set()
     for words in map(spellings, queries):
         content = _content(words)
         keys |= {_key("whole", content), _key("any order", sorted(content)), _key("written whole", words)}
-        for kind, own in (("run", content), ("written run", words)):
-            for length in range(1, min(longest, len(own)) + 1):
-                keys.update(_key(kind, own[start : start + length]) for start in range(len(own) - length + 1))
+        for kind, sequence in (("run", content), ("written run", words)):
+            for length in range(1, min(longest, len(sequence)) + 1):
+                starts = range(len(sequence) - length + 1)
+                keys.update(_key(kind, sequence[start : start + length]) for start in starts)
     return keys

@@ -5,123 +5,170 @@ from typing import NamedTuple
 import numpy as np
 
 from adrank.core.kernels import kernel, leaf, signed
-from adrank.core.ragged import sort_start
-from adrank.index.eligibility import ELIGIBLE, Ask, Rules, refusal
-from adrank.index.top import best_first, entry, keep_best, new_buffer
-from adrank.text.terms import Terms
+from adrank.core.ragged import Sparse, place_in, sort_start
+from adrank.index.eligibility import ELIGIBLE, Eligibility, refusal
+from adrank.index.top import best_ads, entry, keep_best, new_buffer
+from adrank.text.terms import FIRST_OUTSIDE, Terms
 
-IMPACT_SCALE, WEIGHT_SCALE = 65_535, 16_383
+IMPACT_SCALE = 65_535
+WEIGHT_SCALE = 16_383
+# This many ads are scored at a time, so that their scores stay in the processor's cache.
 WINDOW = 16_384
 USUAL_COUNT = 100
+# A weak word's postings are read through unless there are this many for each ad that is still in the running.
+SKIP_FROM = 48
+_PLACE_BITS = 20
+# The columns of a query's cursors. A bound is the most that a word and all weaker ones can add to a score.
+_WEIGHT, _NEXT, _END, _BOUND = range(4)
 
 
 class LexicalIndex(NamedTuple):
+    """The postings of the lexicon's words, and then of the words outside it."""
+
     offsets: np.ndarray  # by word
     ads: np.ndarray  # uint32, rising within a word
     impacts: np.ndarray  # uint16
     bounds: np.ndarray  # uint16 (words, 2): the greatest impact, and the USUAL_COUNT-th greatest or 0
+    outside: np.ndarray  # the sorted columns of the words outside the lexicon
 
     @staticmethod
-    def build(terms: Terms, words: int) -> LexicalIndex:
-        offsets, ads, impacts = terms.tfidf._replace(values=terms.impacts).transposed(words)
-        impacts, bounds = np.ceil(impacts * IMPACT_SCALE).astype(np.uint16), np.zeros((words, 2), np.uint16)
+    def build(terms: Terms, lexicon_size: int) -> LexicalIndex:
+        words = terms.tfidf.columns.copy()
+        is_outside = words >= FIRST_OUTSIDE
+        outside, numbers = np.unique(words[is_outside], return_inverse=True)
+        words[is_outside] = lexicon_size + numbers
+        by_ad = Sparse(terms.tfidf.offsets, words, terms.impacts)
+        offsets, ads, impacts = by_ad.transposed(lexicon_size + len(outside))
+        impacts = np.ceil(impacts * IMPACT_SCALE).astype(np.uint16)
         lengths = np.diff(offsets)
+        bounds = np.zeros((len(lengths), 2), np.uint16)
         bounds[lengths > 0, 0] = np.maximum.reduceat(impacts, offsets[:-1][lengths > 0].astype(int))
         for word in np.flatnonzero(lengths >= USUAL_COUNT):
-            bounds[word, 1] = np.partition(impacts[offsets[word] : offsets[word + 1]], -USUAL_COUNT)[
-                -USUAL_COUNT
-            ]
-        return LexicalIndex(offsets, ads, impacts, bounds)
+            partitioned = np.partition(impacts[offsets[word] : offsets[word + 1]], -USUAL_COUNT)
+            bounds[word, 1] = partitioned[-USUAL_COUNT]
+        return LexicalIndex(offsets, ads, impacts, bounds, outside)
 
 
 @kernel
 def search_words(
-    index: LexicalIndex, words: np.ndarray, shares: np.ndarray, rules: Rules, ask: Ask, count: int
+    index: LexicalIndex, columns: np.ndarray, shares: np.ndarray, eligibility: Eligibility, count: int
 ) -> np.ndarray:
-    """The best `count` eligible ads, the best first."""
-    order, known, reached = np.empty(len(words), np.int64), 0, 1
-    weights = np.empty(len(words), np.int64)
-    for at, word in enumerate(words):
-        if word < len(index.bounds):
-            weights[at] = signed(shares[at] * WEIGHT_SCALE) + 1
-            order[known] = weights[at] * index.bounds[word, 0] << 20 | at
-            reached = max(reached, weights[at] * index.bounds[word, 1])
+    """Returns the best `count` eligible ads for a text's terms and their shares of its weight."""
+    words = np.empty(len(columns), np.int64)
+    weights = np.empty(len(columns), np.int64)
+    by_strength = np.empty(len(columns), np.int64)
+    known = 0
+    surely_reached = 1
+    for i in range(len(columns)):
+        words[i] = _word_number(index, columns[i])
+        if words[i] >= 0:
+            weights[i] = signed(shares[i] * WEIGHT_SCALE) + 1
+            by_strength[known] = weights[i] * index.bounds[words[i], 0] << _PLACE_BITS | i
+            surely_reached = max(surely_reached, weights[i] * index.bounds[words[i], 1])
             known += 1
-    sort_start(order, known)
-    # For each word, from the weakest: its weight, where its postings are and end, and the bound up to it.
-    lists, bound = np.empty((known, 4), np.int64), 0
-    for place in range(known):
-        at, bound = order[place] & 2**20 - 1, bound + (order[place] >> 20)
-        lists[place, 0], lists[place, 3] = weights[at], bound
-        lists[place, 1], lists[place, 2] = index.offsets[words[at]], index.offsets[words[at] + 1]
-    # One word alone gives enough ads the score `reached`, unless they turn out not to be eligible.
-    for least in (reached if count <= USUAL_COUNT else 1, 1):
-        found = _max_score(index, lists.copy(), rules, ask, count, least << 32)
-        if len(found) == count or least == 1:
+    sort_start(by_strength, known)
+    cursors = np.empty((known, 4), np.int64)
+    # One word alone gives enough ads the score `surely_reached`, unless they turn out not to be eligible.
+    for min_score in (surely_reached if count <= USUAL_COUNT else 1, 1):
+        bound = 0
+        for place in range(known):
+            i = by_strength[place] & 2**_PLACE_BITS - 1
+            bound += by_strength[place] >> _PLACE_BITS
+            cursors[place, _WEIGHT] = weights[i]
+            cursors[place, _NEXT] = index.offsets[words[i]]
+            cursors[place, _END] = index.offsets[words[i] + 1]
+            cursors[place, _BOUND] = bound
+        ads = _max_score(index.ads, index.impacts, cursors, eligibility, count, min_score << 32)
+        if len(ads) == count or min_score == 1:
             break
-    return found
+    return ads
+
+
+@leaf
+def _word_number(index: LexicalIndex, column: int) -> int:
+    lexicon_size = len(index.bounds) - len(index.outside)
+    if column < lexicon_size:
+        return signed(column)
+    place = place_in(index.outside, column)
+    return lexicon_size + place if place >= 0 else -1
 
 
 @kernel
 def _max_score(
-    index: LexicalIndex, lists: np.ndarray, rules: Rules, ask: Ask, wanted: int, bar: int
+    ads: np.ndarray, impacts: np.ndarray, cursors: np.ndarray, eligibility: Eligibility, wanted: int, bar: int
 ) -> np.ndarray:
-    """A window of ads at a time. Words too weak to make the top only add to ads that others found."""
-    ads, impacts = index.ads, index.impacts
-    scores, touched = np.zeros(WINDOW, np.int32), np.empty(WINDOW + 1, np.uint32)
-    buffer, size, weak = new_buffer(wanted), 0, 0
+    """Scores a window of ads at a time. Words too weak to make the top only add to ads that others found."""
+    scores = np.zeros(WINDOW, np.int32)
+    touched = np.empty(WINDOW + 1, np.uint32)
+    buffer = new_buffer(wanted)
+    size = weak_words = 0
     while True:
-        least = bar >> 32
-        while weak < len(lists) and lists[weak, 3] < least:
-            weak += 1
+        min_score = bar >> 32
+        while weak_words < len(cursors) and cursors[weak_words, _BOUND] < min_score:
+            weak_words += 1
         base = 2**32
-        for word in range(weak, len(lists)):
-            if lists[word, 1] < lists[word, 2]:
-                base = min(base, signed(ads[lists[word, 1]]))
+        for word in range(weak_words, len(cursors)):
+            if cursors[word, _NEXT] < cursors[word, _END]:
+                base = min(base, signed(ads[cursors[word, _NEXT]]))
         if base == 2**32:
-            return best_first(buffer, size, wanted)
+            return best_ads(buffer, size, wanted)
         count = np.uint64(0)
-        for word in range(weak, len(lists)):
-            start, weight = lists[word, 1], lists[word, 0]
-            lists[word, 1] = _first_from(ads, start, min(lists[word, 2], start + WINDOW), base + WINDOW)
-            for at in range(np.uint64(start), np.uint64(lists[word, 1])):
-                slot = np.uint64(ads[at] - base)
+        for word in range(weak_words, len(cursors)):
+            start = cursors[word, _NEXT]
+            stop = _first_from(ads, start, min(cursors[word, _END], start + WINDOW), base + WINDOW)
+            weight = cursors[word, _WEIGHT]
+            for i in range(np.uint64(start), np.uint64(stop)):
+                slot = np.uint64(ads[i] - base)
                 touched[count] = slot
                 count += np.uint64(scores[slot] == 0)
-                scores[slot] += weight * impacts[at]
-        for word in range(weak - 1, -1, -1):
-            kept, needed = np.uint64(0), least - lists[word, 3]
-            for at in range(count):
-                slot = touched[at]
-                alive, touched[kept] = scores[slot] >= needed, slot
-                scores[slot] *= alive
-                kept += np.uint64(alive)
-            count, weight = kept, lists[word, 0]
+                scores[slot] += weight * impacts[i]
+            cursors[word, _NEXT] = stop
+        for word in range(weak_words - 1, -1, -1):
+            count = _drop_below(scores, touched, count, min_score - cursors[word, _BOUND])
             if not count:
                 break
-            start = lists[word, 1] = _first_from(ads, lists[word, 1], lists[word, 2], base)
-            stop = _first_from(ads, start, min(lists[word, 2], start + WINDOW), base + WINDOW)
-            if stop - start < 48 * signed(count):
-                for at in range(np.uint64(start), np.uint64(stop)):
-                    slot = np.uint64(ads[at] - base)
-                    scores[slot] += weight * impacts[at] * (scores[slot] > 0)
+            start = _first_from(ads, cursors[word, _NEXT], cursors[word, _END], base)
+            stop = _first_from(ads, start, min(cursors[word, _END], start + WINDOW), base + WINDOW)
+            weight = cursors[word, _WEIGHT]
+            if stop - start < SKIP_FROM * signed(count):
+                for i in range(np.uint64(start), np.uint64(stop)):
+                    slot = np.uint64(ads[i] - base)
+                    scores[slot] += weight * impacts[i] * (scores[slot] > 0)
             else:
-                for offset in touched[:count]:
-                    place = _first_from(ads, start, stop, base + offset)
-                    if place < stop and ads[place] == base + offset:
-                        scores[offset] += weight * impacts[place]
-        for at in range(count):
-            offset = touched[at]
-            new, scores[offset] = entry(scores[offset], base + offset), 0
-            if new > bar and refusal(rules, ask, base + offset) == ELIGIBLE:
-                buffer[size], size = new, size + 1
+                for i in range(count):
+                    place = _first_from(ads, start, stop, base + touched[i])
+                    if place < stop and ads[place] == base + touched[i]:
+                        scores[touched[i]] += weight * impacts[place]
+            cursors[word, _NEXT] = start
+        count = _drop_below(scores, touched, count, min_score)
+        for i in range(count):
+            ad = base + touched[i]
+            new = entry(scores[touched[i]], ad)
+            scores[touched[i]] = 0
+            if new > bar and refusal(eligibility, ad) == ELIGIBLE:
+                buffer[size] = new
+                size += 1
                 if size == len(buffer):
-                    bar, size = keep_best(buffer, size, wanted), wanted
+                    bar = keep_best(buffer, size, wanted)
+                    size = wanted
+
+
+@leaf
+def _drop_below(scores: np.ndarray, touched: np.ndarray, count: np.uint64, min_score: int) -> np.uint64:
+    """Forgets the touched ads that have less than `min_score`, and returns how many are left."""
+    kept = np.uint64(0)
+    for i in range(count):
+        slot = touched[i]
+        stays = scores[slot] >= min_score
+        touched[kept] = slot
+        scores[slot] *= stays
+        kept += np.uint64(stays)
+    return kept
 
 
 @leaf
 def _first_from(ads: np.ndarray, start: int, stop: int, ad: int) -> int:
-    """The first place in start..stop whose ad is not below `ad`."""
+    """Returns the first place from `start` to `stop` whose ad is not below `ad`."""
     length = stop - start
     while length > 1:
         half = length >> 1

@@ -8,74 +8,85 @@ import numpy as np
 from adrank.core.kernels import kernel, signed
 from adrank.core.ragged import INDEX, group_by
 from adrank.core.threads import thread_map
-from adrank.index.eligibility import ELIGIBLE, Ask, Rules, refusal
-from adrank.index.top import best_first, entry, keep_best, new_buffer
+from adrank.index.eligibility import ELIGIBLE, Eligibility, refusal
+from adrank.index.top import best_ads, entry, keep_best, new_buffer
 from adrank.text.embeddings import UNIT, dot, prefetch_row
 
-SCANNED, MIN_CLUSTERS_SCANNED = 2_000, 4
-SAMPLE_A_CLUSTER, CHUNK = 24, 8_192
+MIN_ADS_SCANNED = 2_000
+MIN_CLUSTERS_SCANNED = 4
+SAMPLE_A_CLUSTER = 24
+KMEANS_STEPS = 6
+CHUNK = 8_192
+_SCANNED = 2**62
 
 
 class VectorIndex(NamedTuple):
     centres: np.ndarray  # int8 (clusters, dimensions)
-    offsets: np.ndarray
+    offsets: np.ndarray  # by cluster
     members: np.ndarray  # uint32
+    vectors: np.ndarray  # the members', so that a cluster is read from one stretch of memory
 
     @staticmethod
     def build(vectors: np.ndarray) -> VectorIndex:
         ads = np.flatnonzero(vectors.any(axis=1)).astype(INDEX)
-        if len(ads) <= 2 * SCANNED:
-            return VectorIndex(np.zeros((1, vectors.shape[1]), np.int8), np.array([0, len(ads)], INDEX), ads)
-        from scipy.cluster.vq import kmeans2
+        if len(ads) <= 2 * MIN_ADS_SCANNED:
+            one_centre = np.zeros((1, vectors.shape[1]), np.int8)
+            return VectorIndex(one_centre, np.array([0, len(ads)], INDEX), ads, vectors[ads])
+        centres = _centres(vectors, ads, count=int(1.5 * np.sqrt(len(ads))))
 
-        count, rng = int(1.5 * np.sqrt(len(ads))), np.random.default_rng(0)
-        sample = vectors[rng.choice(ads, SAMPLE_A_CLUSTER * count)].astype(np.float32)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "One of the clusters is empty")
-            centres = kmeans2(sample, sample[:count], 6, minit="matrix")[0]
-        centres *= UNIT / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1)
-        chunks = np.array_split(ads, len(ads) // CHUNK + 1)
-        nearest = thread_map(
-            lambda chunk: (vectors[chunk].astype(np.float32) @ centres.T).argmax(axis=1), chunks
-        )
-        offsets, order = group_by(np.concatenate(nearest).astype(INDEX), count)
-        return VectorIndex(np.rint(centres).astype(np.int8), offsets, ads[order])
+        def nearest_centres(chunk: np.ndarray) -> np.ndarray:
+            return (vectors[chunk].astype(np.float32) @ centres.T).argmax(axis=1)
+
+        clusters = thread_map(nearest_centres, np.array_split(ads, len(ads) // CHUNK + 1))
+        offsets, order = group_by(np.concatenate(clusters).astype(INDEX), len(centres))
+        return VectorIndex(np.rint(centres).astype(np.int8), offsets, ads[order], vectors[ads[order]])
+
+
+def _centres(vectors: np.ndarray, ads: np.ndarray, count: int) -> np.ndarray:
+    from scipy.cluster.vq import kmeans2
+
+    sample = vectors[np.random.default_rng(0).choice(ads, SAMPLE_A_CLUSTER * count)].astype(np.float32)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "One of the clusters is empty")
+        centres = kmeans2(sample, sample[:count], KMEANS_STEPS, minit="matrix")[0]
+    return centres * (UNIT / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), 1))
 
 
 @kernel
 def search_vectors(
-    index: VectorIndex,
-    vectors: np.ndarray,
-    asked: np.ndarray,
-    cosine: float,
-    rules: Rules,
-    ask: Ask,
-    count: int,
+    index: VectorIndex, texts: np.ndarray, text: int, min_cosine: float, eligibility: Eligibility, count: int
 ) -> np.ndarray:
-    """The nearest eligible ads to `asked[0]` that reach `cosine`."""
-    order = np.empty(len(index.centres), np.int64)
-    for cluster in range(len(order)):
-        order[cluster] = -dot(asked, 0, index.centres, cluster) << 32 | cluster
-    buffer, size, bar = new_buffer(count), 0, int(cosine * UNIT**2) << 32
-    scanned = refused = 0
-    for turn in range(len(order)):
+    """Returns the `count` eligible ads that are nearest to the vector `texts[text]`, down to `min_cosine`."""
+    centres, offsets, members, vectors = index
+    distances = np.empty(len(centres), np.int64)
+    for cluster in range(len(centres)):
+        distances[cluster] = -dot(texts, text, centres, cluster) << 32 | cluster
+    buffer = new_buffer(count)
+    bar = int(min_cosine * UNIT**2) << 32
+    size = scanned = refused = 0
+    for turn in range(len(centres)):
         # Ineligible ads that came near are made up for by looking further.
-        if turn >= MIN_CLUSTERS_SCANNED and scanned >= SCANNED and (not refused or size >= count):
+        if turn >= MIN_CLUSTERS_SCANNED and scanned >= MIN_ADS_SCANNED and (not refused or size >= count):
             break
-        # Not argmin, for which numba imports SciPy when it loads this kernel.
-        nearest = refused = 0
-        for cluster in range(len(order)):
-            nearest = cluster if order[cluster] < order[nearest] else nearest
-        start, stop, order[nearest] = index.offsets[nearest], index.offsets[nearest + 1], 2**62
-        for at in range(start, stop):
-            ad = signed(index.members[at])
-            prefetch_row(vectors, index.members[min(at + 12, stop - 1)])
-            new = entry(dot(asked, 0, vectors, ad), ad)
-            if new > bar and refusal(rules, ask, ad) != ELIGIBLE:
+        # This is not argmin, for which numba imports SciPy when it loads the kernel.
+        nearest = _SCANNED
+        for cluster in range(np.uint64(len(centres))):
+            nearest = min(nearest, distances[cluster])
+        nearest &= 2**32 - 1
+        distances[nearest] = _SCANNED
+        refused = 0
+        for i in range(offsets[nearest], offsets[nearest + 1]):
+            prefetch_row(vectors, i + 16)
+            new = entry(dot(texts, text, vectors, i), members[i])
+            if new <= bar:
+                continue
+            if refusal(eligibility, signed(members[i])) != ELIGIBLE:
                 refused += 1
-            elif new > bar:
-                buffer[size], size = new, size + 1
-                if size == len(buffer):
-                    bar, size = keep_best(buffer, size, count), count
-        scanned += stop - start
-    return best_first(buffer, size, count)
+                continue
+            buffer[size] = new
+            size += 1
+            if size == len(buffer):
+                bar = keep_best(buffer, size, count)
+                size = count
+        scanned += offsets[nearest + 1] - offsets[nearest]
+    return best_ads(buffer, size, count)

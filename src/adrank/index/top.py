@@ -6,10 +6,8 @@ Entries above a bar are collected in a buffer. When it is full the best are kept
 import numpy as np
 
 from adrank.core.kernels import kernel, leaf, signed
-from adrank.core.ragged import sort_start
 
-_ADS = 2**32 - 1
-_COUNTED = 256
+_LAST_AD = 2**32 - 1
 
 
 @kernel
@@ -19,39 +17,48 @@ def new_buffer(count: int) -> np.ndarray:
 
 @leaf
 def entry(score: int, ad: int) -> int:
-    return signed(score) << 32 | _ADS - signed(ad)
+    return signed(score) << 32 | _LAST_AD - signed(ad)
+
+
+@leaf
+def ad_of(packed_entry: int) -> int:
+    return _LAST_AD - (packed_entry & _LAST_AD)
 
 
 @leaf
 def keep_best(buffer: np.ndarray, size: int, count: int) -> int:
-    """Moves the best `count` of `size` entries to the front, and returns the worst of them. Quickselect."""
-    low, high, one = np.uint64(0), np.uint64(size - 1), np.uint64(1)
+    """Moves the best `count` of `size` entries to the front by quickselect, and returns the worst of them."""
+    step = np.uint64(1)
+    low = np.uint64(0)
+    high = np.uint64(size - 1)
     wanted = np.uint64(count - 1)
     while low < high:
-        middle = (low + high) >> one
-        pivot, buffer[middle], above = buffer[middle], buffer[high], low
-        for at in range(low, high):
-            value = buffer[at]
-            buffer[at], buffer[above] = buffer[above], value
+        middle = (low + high) >> step
+        pivot = buffer[middle]
+        buffer[middle] = buffer[high]
+        above = low
+        for i in range(low, high):
+            value = buffer[i]
+            buffer[i] = buffer[above]
+            buffer[above] = value
             above += np.uint64(value > pivot)
-        buffer[high], buffer[above] = buffer[above], pivot
+        buffer[high] = buffer[above]
+        buffer[above] = pivot
         if above == wanted:
             break
-        low, high = (above + one, high) if above < wanted else (low, above - one)
+        if above < wanted:
+            low = above + step
+        else:
+            high = above - step
     return buffer[wanted]
 
 
 @kernel
-def best_first(buffer: np.ndarray, size: int, count: int) -> np.ndarray:
+def best_ads(buffer: np.ndarray, size: int, count: int) -> np.ndarray:
+    """Returns the ads of the best `count` entries, in no order."""
     if size > count:
         keep_best(buffer, size, count)
     ads = np.empty(min(size, count), np.uint32)
-    if len(ads) > _COUNTED:
-        sort_start(buffer, len(ads))
-    for at in range(len(ads)):
-        # Counting the better ones has no branch to mispredict, which beats sorting a short list.
-        own, place = buffer[at], 0
-        for other in range(np.uint64(len(ads) if len(ads) <= _COUNTED else 0)):
-            place += buffer[other] > own
-        ads[place if len(ads) <= _COUNTED else len(ads) - 1 - at] = _ADS - (own & _ADS)
+    for i in range(len(ads)):
+        ads[i] = ad_of(buffer[i])
     return ads

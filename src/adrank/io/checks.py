@@ -8,7 +8,7 @@ import polars as pl
 from adrank.core.errors import InputError
 from adrank.io.frames import FILE, Frame
 from adrank.io.raw import ROW
-from adrank.io.schema import is_active, plain_name
+from adrank.io.schema import CAMPAIGN_KINDS, is_active, plain_name
 
 MAX_POSITION = 1_000_000
 
@@ -122,18 +122,22 @@ def id_is_unique(table: Frame) -> None:
 
 
 def status_is_understood(ads: Frame) -> None:
-    if "status" in ads.values:
-        statuses = ads.values["status"].drop_nulls().unique()
+    for name in sorted({"status", "campaign_status"}.intersection(ads.values.columns)):
+        statuses = ads.values[name].drop_nulls().unique()
         unknown = [status for status in statuses if is_active(status) is None]
-        remedy = "Write active or paused. If the column is something else, leave it out with --ignore."
-        _refuse(ads, pl.col("status").is_in(unknown), "the status {status!r} is not understood", remedy)
+        remedy = "Write active or paused. If the column is something else, rename it or pass --ignore for it."
+        _refuse(ads, pl.col(name).is_in(unknown), f"the {name} {{{name}!r}} is not understood", remedy)
 
 
-def campaign_has_one_budget(ads: Frame) -> None:
-    for name in ("daily_budget", "total_budget"):
-        if name in ads.values and "campaign_id" in ads.values:
-            first_budget = pl.col(name).drop_nulls().first().over("campaign_id")
-            differs = (pl.col(name) != first_budget) & pl.col("campaign_id").is_not_null()
+def campaign_has_one_of_each_term(ads: Frame) -> None:
+    """A campaign's id is unique within its advertiser, so two advertisers' campaigns may differ."""
+    if "campaign_id" not in ads.values:
+        return
+    campaign = [name for name in ("advertiser_id", "campaign_id") if name in ads.values]
+    for name in ("daily_budget", "total_budget", *CAMPAIGN_KINDS):
+        if name in ads.values:
+            first_value = pl.col(name).drop_nulls().first().over(campaign)
+            differs = (pl.col(name) != first_value) & pl.col("campaign_id").is_not_null()
             problem = f"campaign {{campaign_id!r}} has a second {name}"
             _refuse(ads, differs, problem, "Give all its ads the same one.")
 

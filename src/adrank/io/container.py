@@ -7,14 +7,15 @@ bytes 0-7    what kind of model it is
 `at` counts from the first multiple of 64 after the JSON.
 """
 
+import json
 import math
 import mmap
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -24,9 +25,18 @@ from adrank.core.errors import InputError
 from adrank.io.atomic import replacing
 
 ALIGNMENT = 64
-_HEADER, _LENGTH = struct.Struct("<8sIQ"), struct.Struct("<Q")
+_HEADER = struct.Struct("<8sIQ")
+_LENGTH = struct.Struct("<Q")
+_ARRAY_FIELDS = {"dtype", "shape", "at"}
 
-Stored = TypeVar("Stored")
+# For each earlier version, the step that changes a file's tree to the next version's.
+type Migrations = Mapping[int, Callable[[dict[str, Any]], None]]
+
+
+class Header(NamedTuple):
+    magic: bytes
+    version: int
+    checksum: int
 
 
 class Format(NamedTuple):
@@ -36,24 +46,32 @@ class Format(NamedTuple):
     command: str
 
     def holds(self, path: str | os.PathLike[str]) -> bool:
-        try:
-            with Path(path).open("rb") as file:
-                return file.read(len(self.magic)) == self.magic
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+        return read_header(path).magic == self.magic
 
     def check(self, path: str | os.PathLike[str]) -> None:
         if not self.holds(path):
             raise InputError(f"{path}: this is not {self.name}. Give a file that `{self.command}` wrote.")
 
 
-MODEL = Format(b"ADRANK\r\n", 2, "an adrank model", "adrank train")
+MODEL = Format(b"ADRANK\r\n", 3, "an adrank model", "adrank train")
 EXTRACTOR = Format(b"ADRKEY\r\n", 1, "a keyword extractor", "adrank keywords train")
 ADS = Format(b"ADRADS\r\n", 1, "a table of ads", "adrank ads sync")
 
 
+def read_header(path: str | os.PathLike[str]) -> Header:
+    try:
+        with Path(path).open("rb") as file:
+            return Header(*_HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0")))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+
+
+def _padding(size: int) -> int:
+    return -size % ALIGNMENT
+
+
 def _pieces(content: Any) -> Iterator[bytes | memoryview]:
-    """What follows the header."""
+    """Yields what follows the header. Arrays that share their memory are stored once."""
     arrays: list[np.ndarray] = []
     places: dict[tuple[int, int], int] = {}
     end = 0
@@ -66,14 +84,15 @@ def _pieces(content: Any) -> Iterator[bytes | memoryview]:
         memory = (array.ctypes.data, array.nbytes)
         if memory not in places:
             arrays.append(array)
-            places[memory], end = end, end + array.nbytes + -array.nbytes % ALIGNMENT
+            places[memory] = end
+            end += array.nbytes + _padding(array.nbytes)
         return {"dtype": array.dtype.str, "shape": array.shape, "at": places[memory]}
 
     text = msgspec.json.encode(content, enc_hook=refer)
-    yield _LENGTH.pack(len(text)) + text + bytes(-(_HEADER.size + _LENGTH.size + len(text)) % ALIGNMENT)
+    yield _LENGTH.pack(len(text)) + text + bytes(_padding(_HEADER.size + _LENGTH.size + len(text)))
     for array in arrays:
         yield array.reshape(-1).view(np.uint8).data
-        yield bytes(-array.nbytes % ALIGNMENT)
+        yield bytes(_padding(array.nbytes))
 
 
 def checksum(content: Any) -> int:
@@ -90,43 +109,54 @@ def write(content: Any, path: str | os.PathLike[str], form: Format) -> None:
         file.writelines(_pieces(content))
 
 
-def pack(content: Any, form: Format) -> bytes:
+def to_bytes(content: Any, form: Format) -> bytes:
     return b"".join([_HEADER.pack(form.magic, form.version, checksum(content)), *_pieces(content)])
 
 
-def read[Stored](path: str | os.PathLike[str], kind: type[Stored], form: Format) -> tuple[Stored, int]:
-    """Also returns the checksum."""
+def read[Stored](
+    path: str | os.PathLike[str], kind: type[Stored], form: Format, migrations: Migrations | None = None
+) -> tuple[Stored, int]:
+    """Returns a file's content and its checksum."""
     form.check(path)
     with Path(path).open("rb") as file:
-        # Private and writable, because numba compiles a second time for read-only arrays.
+        # Private and writable: bids change in place, and numba compiles a second time for read-only arrays.
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    return unpack(mapped, kind, form, path)
+    return from_bytes(mapped, kind, form, path, migrations)
 
 
-def unpack[Stored](
-    mapped: mmap.mmap | bytearray, kind: type[Stored], form: Format, path: object
+def from_bytes[Stored](
+    data: mmap.mmap | bytearray,
+    kind: type[Stored],
+    form: Format,
+    path: object,
+    migrations: Migrations | None = None,
 ) -> tuple[Stored, int]:
     damaged = InputError(f"{path}: this model file is damaged or cut short. Copy it again, or train again.")
-    if len(mapped) < ALIGNMENT:
+    if len(data) < ALIGNMENT:
         raise damaged
-    _, version, expected = _HEADER.unpack_from(mapped)
-    if version > form.version:
+    header = Header(*_HEADER.unpack_from(data))
+    if header.version > form.version:
         raise InputError(
-            f"{path}: this model has format version {version}, newer than this adrank's {form.version}. "
-            "Upgrade adrank."
+            f"{path}: this model has format version {header.version}, newer than this adrank's "
+            f"{form.version}. Upgrade adrank."
         )
-    if version < 1 or xxh3_64(memoryview(mapped)[_HEADER.size :]).intdigest() != expected:
+    if header.version < 1 or xxh3_64(memoryview(data)[_HEADER.size :]).intdigest() != header.checksum:
         raise damaged
     start = _HEADER.size + _LENGTH.size
-    stop = start + _LENGTH.unpack_from(mapped, _HEADER.size)[0]
+    stop = start + _LENGTH.unpack_from(data, _HEADER.size)[0]
 
-    def array(_: type, reference: dict[str, Any]) -> np.ndarray:
-        shape, at = reference["shape"], stop + -stop % ALIGNMENT + reference["at"]
-        if not re.fullmatch(r"[<|][biuf][1248]", reference["dtype"]):
+    def with_array(node: dict[str, Any]) -> Any:
+        if node.keys() != _ARRAY_FIELDS:
+            return node
+        if not re.fullmatch(r"[<|][biuf][1248]", node["dtype"]):
             raise damaged
-        return np.frombuffer(mapped, reference["dtype"], math.prod(shape), at).reshape(shape)
+        offset = stop + _padding(stop) + node["at"]
+        return np.frombuffer(data, node["dtype"], math.prod(node["shape"]), offset).reshape(node["shape"])
 
     try:
-        return msgspec.json.decode(mapped[start:stop], type=kind, dec_hook=array), expected
-    except (ValueError, KeyError, OverflowError, RecursionError) as error:
+        tree = json.loads(data[start:stop], object_hook=with_array)
+        for version in range(header.version, form.version):
+            (migrations or {})[version](tree)
+        return msgspec.convert(tree, kind, str_keys=True), header.checksum
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
         raise damaged from error

@@ -32,7 +32,7 @@ def checked_table(frame: Frame) -> Table:
     """
     checks.id_is_unique(frame)
     if frame.schema is ADS:
-        checks.campaign_has_one_budget(frame)
+        checks.campaign_has_one_of_each_term(frame)
         checks.status_is_understood(frame)
     id_column = frame.schema.needed[0]
     values = frame.values.unique(id_column).sort(id_column)

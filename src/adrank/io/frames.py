@@ -213,7 +213,7 @@ def _parse_columns(
 def _parse(name: str, cells: Cells, kind: ColumnKind) -> pl.Series:
     if kind != "time":
         return PARSERS[kind](cells)
-    return as_end(cells) if name == "end" else as_time(cells)
+    return as_end(cells) if name in ("end", "campaign_end") else as_time(cells)
 
 
 def _as_written(

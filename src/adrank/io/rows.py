@@ -1,6 +1,7 @@
 """Converts single rows of a table of ads between the way they are stored and the way users write them."""
 
 import math
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,7 +10,8 @@ from msgspec import Struct
 
 from adrank.core.money import MICROS, NO_MONEY
 from adrank.core.table import Labels, Table
-from adrank.io.schema import AD_KINDS, ColumnKind
+from adrank.io import container
+from adrank.io.schema import ADS, ColumnKind
 
 
 class TableRow(Struct):
@@ -39,6 +41,15 @@ class TableRow(Struct):
         """Returns the first label in a column, or None if the row has none."""
         return self.labels[name][0] if name in self.labels else None
 
+    def without(self, columns: Collection[str]) -> TableRow:
+        def kept[Value](values: dict[str, Value]) -> dict[str, Value]:
+            return {name: value for name, value in values.items() if name not in columns}
+
+        return TableRow(kept(self.labels), kept(self.numbers), kept(self.money))
+
+    def updated(self, other: TableRow) -> TableRow:
+        return TableRow(self.labels | other.labels, self.numbers | other.numbers, self.money | other.money)
+
     def written(self, kinds: dict[str, ColumnKind]) -> dict[str, Any]:
         """Returns the fields as a user would write them, so that reading them gives this row again.
 
@@ -59,11 +70,21 @@ class TableRow(Struct):
         return fields
 
 
+class StoredAds(Struct):
+    """The whole table of a server's ads, as its ledger holds it."""
+
+    table: Table  # in order of id
+    listed: bool  # False while they are only the ads that a log named
+
+    def checksum(self) -> str:
+        return f"{container.checksum(self):016x}"
+
+
 def kind_of(name: str, kinds: dict[str, ColumnKind]) -> ColumnKind | None:
     """Returns the kind of a column of the ads table, from the schema or else from a model's `kinds`."""
     if name.startswith("target_"):
         return "list"
-    return AD_KINDS.get(name) or kinds.get(f"ads.{name}")
+    return ADS.kinds.get(name) or kinds.get(f"ads.{name}")
 
 
 def table_of(rows: dict[str, TableRow]) -> Table:

@@ -63,6 +63,14 @@ AD_KINDS: dict[str, ColumnKind] = {
     "frequency_cap": "count",
     **dict.fromkeys(HIERARCHY, "id"),
 }
+# An ads table may also give its campaigns' terms. In a log, these names are free.
+CAMPAIGN_KINDS: dict[str, ColumnKind] = {
+    "campaign_status": "text",
+    "campaign_start": "time",
+    "campaign_end": "time",
+    "campaign_bid": "money",
+    "campaign_frequency_cap": "count",
+}
 _AD_ID = "item_id product_id listing_id sku doc_id"
 _USER_ID = "uuid uid visitor_id customer_id"
 _HIERARCHY = {
@@ -109,7 +117,7 @@ CLICKS = Schema(
 ADS = Schema(
     "ads",
     ["ad_id"],
-    {"ad_id": "id", **AD_KINDS},
+    {"ad_id": "id", **AD_KINDS, **CAMPAIGN_KINDS},
     {
         "ad_id": f"{_AD_ID} / id",
         "title": "headline product_title / product_name name",
@@ -118,6 +126,8 @@ ADS = Schema(
         "categories": "category / genres",
         "start": "start_date",
         "end": "end_date",
+        "campaign_start": "campaign_start_date",
+        "campaign_end": "campaign_end_date",
         **_HIERARCHY,
     },
 )
@@ -201,6 +211,11 @@ _OUTCOME = re.compile(
 def plain_name(header: str) -> str:
     """`Ad Group Name ` is `ad_group_name`."""
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", header).casefold()).strip("_")
+
+
+def free_name(column: str) -> str:
+    """Returns a name for a column of an earlier release's ads that does not mean a campaign's term."""
+    return f"{column}_other" if column in CAMPAIGN_KINDS else column
 
 
 def _squeezed(header: str) -> str:

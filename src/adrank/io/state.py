@@ -1,7 +1,7 @@
 """A server's state folder, which only its owner may read.
 
 state.json     the format, and where the ledger is if it is in PostgreSQL
-ledger.sqlite  money, budgets and ads
+ledger.sqlite  money, advertisers, campaigns and ads
 secrets.json   the keys of the tokens
 api-key
 models.json    which of models/ serve
@@ -16,19 +16,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from adrank.core.calendar import Calendar
 from adrank.core.errors import InputError
+from adrank.core.progress import say
 from adrank.io.atomic import locked, replacing
+from adrank.io.database import schema
 from adrank.io.database.connection import Database, is_postgres
 
 FORMAT_VERSION = 1
 _FOLDERS = ("log", "models", "indexes")
-Stored = TypeVar("Stored")
 
 
 class Marker(Struct):
@@ -54,6 +55,10 @@ class Models(Struct):
     watched: str = ""  # the model that was last met at the server's path
     refused: str = ""  # why that one does not serve
 
+    @property
+    def serving(self) -> list[str]:
+        return [*self.history[-1:], *filter(None, [self.challenger])]
+
 
 def is_state(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and (Path(source) / "state.json").is_file()
@@ -71,12 +76,15 @@ class State:
             raise InputError(
                 f"{folder}: it has format version {self.marker.format}, too new. Upgrade adrank."
             )
-        self.log, self.models, self.indexes = (self.folder / name for name in _FOLDERS)
+        self.log = self.folder / "log"
+        self.models = self.folder / "models"
+        self.indexes = self.folder / "indexes"
 
     @staticmethod
     def prepare(folder: str | os.PathLike[str], ledger: str | None, zone: str | None) -> State:
-        """Makes what is missing."""
-        folder, calendar = Path(folder), Calendar(zone or "UTC")
+        """Opens a state folder for a server, and makes what is missing."""
+        folder = Path(folder)
+        calendar = Calendar(zone or "UTC")
         if ledger and not is_postgres(ledger):
             raise InputError("The ledger's address must start with postgresql://. Leave it out for SQLite.")
         if not is_state(folder) and any(any(folder.glob(f"{name}/*")) for name in _FOLDERS):
@@ -114,8 +122,23 @@ class State:
         if not (self.marker.ledger or path.exists()):
             raise InputError(f"{path}: the ledger is missing. Restore it from a backup.")
         database = Database(self.marker.ledger or path)
-        database.settings()
+        if int(database.settings()["format"]) < schema.FORMAT_VERSION:
+            self._migrate(database)
         return database
+
+    def _migrate(self, database: Database) -> None:
+        from adrank.io.database.migrations import migrate
+
+        with locked(self.folder / ".lock"), locked(self.folder / ".running", wait=0) as is_idle:
+            # Another command may have converted it meanwhile.
+            if int(database.settings()["format"]) == schema.FORMAT_VERSION:
+                return
+            if not is_idle:
+                raise InputError(
+                    f"{self.folder}: an earlier release of adrank serves from it. Stop that first."
+                )
+            say("Converting the ledger to format %s", schema.FORMAT_VERSION)
+            migrate(database)
 
     @cached_property
     def calendar(self) -> Calendar:
@@ -124,7 +147,7 @@ class State:
     def model_file(self, name: str) -> Path:
         return self.models / f"{name}.adrank"
 
-    def read(self, name: str, kind: type[Stored]) -> Stored:
+    def read[Stored](self, name: str, kind: type[Stored]) -> Stored:
         try:
             return msgspec.json.decode((self.folder / name).read_bytes(), type=kind)
         except (OSError, msgspec.MsgspecError) as error:
@@ -161,18 +184,16 @@ class State:
 
     def rotate(self, revoke: bool) -> None:
         """Earlier tokens stay good unless they are revoked. Even then they lead to the advertiser."""
-        with self.database.writing():
+        with self.database.writing() as transaction:
             self.share_secrets()
-            own = self.read("secrets.json", Secrets)
-            own.keys = [
-                *(Key(key.secret, key.revoked or revoke) for key in own.keys),
-                Key(secrets.token_bytes(64)),
-            ]
+            old = self.read("secrets.json", Secrets)
+            earlier_keys = [Key(key.secret, key.revoked or revoke) for key in old.keys]
+            new = Secrets(old.salt, [*earlier_keys, Key(secrets.token_bytes(64))])
             if self.database.shared:
-                self.database.run(
-                    "UPDATE settings SET value = ? WHERE name = 'secrets'", msgspec.json.encode(own).decode()
+                transaction.upsert(
+                    schema.settings, [{"name": "secrets", "value": msgspec.json.encode(new).decode()}]
                 )
-            self.write("secrets.json", own)
+            self.write("secrets.json", new)
 
     def back_up(self, target: Path) -> None:
         """The copy is a state folder itself. It appears whole or not at all."""
@@ -202,13 +223,13 @@ def _write(path: Path, value: Any) -> None:
 
 
 def _start(folder: Path, ledger: str | None, calendar: Calendar) -> None:
-    own = Secrets(secrets.token_bytes(32), [Key(secrets.token_bytes(64))])
-    shared = {"secrets": msgspec.json.encode(own).decode()} if ledger else {}
+    first_secrets = Secrets(secrets.token_bytes(32), [Key(secrets.token_bytes(64))])
+    shared = {"secrets": msgspec.json.encode(first_secrets).decode()} if ledger else {}
     if not ledger:
         (folder / "ledger.sqlite").touch(0o600)
     Database(ledger or folder / "ledger.sqlite").create({"time_zone": calendar.zone.key, **shared})
     for name, value in (
-        ("secrets.json", own),
+        ("secrets.json", first_secrets),
         ("models.json", Models()),
         ("state.json", Marker(ledger=ledger)),
     ):

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from adrank.features.encoding import EntityTable, Vocabulary
+from adrank.features.encoded import BLANK, EncodedTables, EntityTable
+from adrank.features.encoding import Vocabulary
+from adrank.features.relevance import DEFAULT_GATES, Gate
 from adrank.index.ad_lists import AdLists
 from adrank.io.clicklog.watermark import Watermark
 from adrank.io.schema import ReadOptions
@@ -12,14 +14,38 @@ from adrank.models.inventory import Inventory
 from adrank.models.predictor import Predictor
 
 
+class RetrievalSettings(Struct):
+    """Where a model looks for ads, how many it takes from each place, and what it counts as relevant."""
+
+    sources: list[str]
+    gates: dict[str, Gate] = field(default_factory=DEFAULT_GATES.copy)  # for a query and for a page
+    by_text: int = 100
+    by_keyword: int = 30
+    by_category: int = 100
+    by_merit: int = 300
+    # A query's or a page's category is looked for among this many of the best ads.
+    category_scan: int = 20_000
+    # While the ads that were found have too few advertisers, this many times as many are taken.
+    widenings: tuple[int, ...] = (1, 10, 100)
+
+
 class ModelArtifact(Struct):
     summary: dict[str, Any]
-    stemmer: str
-    reading: ReadOptions
+    dependencies: dict[str, str]  # see `dependencies.py`
+    read_options: ReadOptions
     vocabulary: Vocabulary
-    catalogs: dict[str, EntityTable]  # of users, pages and sites
+    entities: dict[str, EntityTable]  # the users, pages and sites
     predictor: Predictor
     inventory: Inventory
-    sources: list[str]  # of retrieval
+    retrieval: RetrievalSettings
     clicked: dict[str, AdLists]  # by query, page and user
-    seen: Watermark | None = None
+    watermark: Watermark | None
+
+    def blank_tables(self) -> EncodedTables:
+        """Returns the model's own tables, with one blank query and one blank context."""
+        return EncodedTables(
+            ad=self.inventory.entities.encoded,
+            query=self.vocabulary.encode("query", BLANK),
+            context=self.vocabulary.encode("context", BLANK),
+            **{side: table.encoded for side, table in self.entities.items()},
+        )

@@ -1,51 +1,51 @@
-"""What a server's state folder gives to training: its ads, and how its model read its files."""
-
-from typing import Any
+"""What a server's state folder gives to training and to `what-if`: its model and its ads."""
 
 import numpy as np
 import polars as pl
 
-from adrank.api.model import Model, load
-from adrank.catalog.store import BUDGETS, AdStore, owner_of
+from adrank.catalog.ads import AdStore, with_campaign_terms
 from adrank.core.money import MICROS, NO_MONEY
-from adrank.io.rows import kind_of
+from adrank.core.ragged import lengths_of
+from adrank.core.table import Table
+from adrank.io.rows import StoredAds, kind_of
+from adrank.io.schema import ColumnKind
 from adrank.io.state import Models, State
+from adrank.models.file import NamedModel, read_model
 
 
-def serving_model(state: State) -> Model | None:
+def serving_model(state: State) -> NamedModel | None:
     history = state.read("models.json", Models).history
-    return load(state.model_file(history[-1])) if history else None
+    return read_model(state.model_file(history[-1])) if history else None
+
+
+def live_table(state: State) -> StoredAds:
+    """Returns the ads as they are now, each with its campaign's terms."""
+    with state.database.reading() as reader:
+        ads = AdStore(state).current(reader)
+        return StoredAds(with_campaign_terms(reader, ads.table), ads.listed)
 
 
 def live_ads(state: State) -> pl.DataFrame:
-    """With their campaigns' budgets. Reading it gives the same ads."""
-    model, table = serving_model(state), AdStore(state.database).current()[2].table
-    kinds, ids = model.artifact.reading.kinds if model else {}, table.ids.tolist()
-    columns: dict[str, Any] = {"ad_id": pl.Series(ids, dtype=pl.String)}
-    for name, labels in table.labels.items():
-        is_list = kind_of(name, kinds) == "list" or np.diff(labels.offsets).max(initial=0) > 1
-        columns[name] = (
-            pl.Series(labels.tolist(), dtype=pl.List(pl.String))
-            if is_list
-            else pl.Series(table.texts(name)).replace("", None)
-        )
-    numbers, budgets = (
-        dict(table.numbers),
-        {row[0]: row[1:] for row in state.database.run("SELECT campaign, daily, total FROM budgets")},
-    )
-    limits = [
-        budgets.get(owner_of(*pair), (None, None))
-        for pair in zip(table.texts("campaign_id"), ids, strict=True)
-    ]
-    for place, name in enumerate(BUDGETS):
-        numbers[name] = np.array([NO_MONEY if own[place] is None else own[place] for own in limits], np.int64)
-    for name, values in numbers.items():
-        column = pl.Series(
-            np.where(values == NO_MONEY, np.nan, values / MICROS) if values.dtype.kind == "i" else values
-        ).fill_nan(None)
-        if column.count():
-            is_time = kind_of(name, kinds) == "time"
-            columns[name] = (
-                (column * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC")) if is_time else column
-            )
-    return pl.DataFrame(columns)
+    """Returns the live table as a user would write it. Reading it gives the same ads."""
+    model = serving_model(state)
+    kinds = model.artifact.read_options.kinds if model else {}
+    table = live_table(state).table
+    columns = [pl.Series("ad_id", table.ids.tolist(), pl.String)]
+    columns += [_text_column(table, name, kind_of(name, kinds)) for name in table.labels]
+    numbers = [_number_column(table, name, kind_of(name, kinds)) for name in table.numbers]
+    return pl.DataFrame(columns + [column for column in numbers if column.count()])
+
+
+def _text_column(table: Table, name: str, kind: ColumnKind | None) -> pl.Series:
+    labels = table.labels[name]
+    if kind == "list" or lengths_of(labels.offsets).max(initial=0) > 1:
+        return pl.Series(name, labels.tolist(), pl.List(pl.String))
+    return pl.Series(name, table.texts(name), pl.String).replace("", None)
+
+
+def _number_column(table: Table, name: str, kind: ColumnKind | None) -> pl.Series:
+    values = table.numbers[name]
+    if values.dtype.kind == "i":
+        values = np.where(values == NO_MONEY, np.nan, values / MICROS)
+    column = pl.Series(name, values).fill_nan(None)
+    return (column * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC")) if kind == "time" else column

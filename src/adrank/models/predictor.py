@@ -1,5 +1,6 @@
 """What was learned: scores and click rates for any batch."""
 
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -7,61 +8,66 @@ from msgspec import Struct
 
 from adrank.core.batch import Batch
 from adrank.core.ragged import take_runs
+from adrank.core.sums import weighted_sum
 from adrank.core.threads import thread_map
-from adrank.features.encoding import EncodedTables
+from adrank.features.encoded import EncodedTables
 from adrank.features.features import Columns, Features
-from adrank.features.relevance import match_measures
+from adrank.features.match import Match, match_measures
 from adrank.metrics.clicks import sigmoid
-from adrank.models.scorer import Scorer, weighted_sum
+from adrank.models.scorer import Scorer
 
 SHARD_ROWS = 16_384
-MIN_RELEVANCE, RELEVANCE_POWER = 0.01, 3.0
 
 
-class Predictor(Struct):
+class Predictor(Struct, dict=True):
     features: Features
     scorers: list[Scorer]  # the shared one first
     scorer_of_site: np.ndarray
     relevance: dict[str, np.ndarray]  # for a query and a page, the weight of each measure of a match
+    # Where the log had no queries or no pages to learn from, odds go with this power of relevance.
+    relevance_power: float = 3.0
+    min_relevance: float = 0.01
 
     def scorer_for(self, batch: Batch) -> Scorer:
-        """For requests of one site."""
-        return self.scorers[self.scorer_of_site[batch.site[0]]]
+        """Returns the scorer of requests that share one."""
+        return self.scorers[self.scorer_of_site.item(batch.site.item(0))]
 
     def scores(self, batch: Batch, tables: EncodedTables) -> tuple[np.ndarray, Columns]:
-        """For requests that share a scorer."""
+        """Returns the scores of requests that share a scorer, and the features that they came from."""
         columns = self.features.columns(batch, tables, spare=1)
-        return self.scorer_for(batch).scores(batch, columns) + self.relevance_terms(batch, tables), columns
+        scores = self.scorer_for(batch).scores(batch, columns)
+        self.add_relevance(batch, tables, scores)
+        return scores, columns
 
-    def relevance_terms(self, batch: Batch, tables: EncodedTables) -> np.ndarray | float:
-        """Where the log had no queries or no pages to learn from, odds go with the cube of relevance."""
-        total: np.ndarray | float = 0.0
-        for side in ("query", "page"):
-            terms, rows = getattr(tables, side).texts.terms, getattr(batch, side)
-            if (
-                side not in self.features.matched_sides
-                and len(terms.impacts)
-                and len(tables.ad.texts.terms.impacts)
-            ):
-                relevance = weighted_sum(
-                    self.relevance[side], match_measures(batch.offsets, rows, batch.ad, tables, side)
-                )
-                worded = batch.spread(terms.tfidf.offsets[rows + 1] > terms.tfidf.offsets[rows])
-                total = total + worded * RELEVANCE_POWER * np.log(np.maximum(relevance, MIN_RELEVANCE))
-        return total
+    @cached_property
+    def _unlearned_sides(self) -> list[str]:
+        learned = {group.side for group in self.features.groups if isinstance(group, Match)}
+        return [side for side in ("query", "page") if side not in learned]
+
+    def add_relevance(self, batch: Batch, tables: EncodedTables, scores: np.ndarray) -> None:
+        """Adds the log-odds that relevance gives, for the sides that the log could teach nothing about."""
+        for side in self._unlearned_sides:
+            terms = getattr(tables, side).texts.terms
+            if len(terms.impacts) and len(tables.ad.texts.terms.impacts):
+                rows = getattr(batch, side)
+                has_words = batch.spread(terms.tfidf.offsets[rows + 1] > terms.tfidf.offsets[rows])
+                relevance = weighted_sum(self.relevance[side], match_measures(batch, tables, side))
+                scores += has_words * self.relevance_power * np.log(np.maximum(relevance, self.min_relevance))
 
     def predict(self, batch: Batch, tables: EncodedTables) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's ctr and score."""
-        ctr, scores = np.empty(batch.rows), np.empty(batch.rows)
-        scorer = self.scorer_of_site[batch.site]
+        """Returns each row's click rate and its score."""
+        ctr = np.empty(batch.rows)
+        scores = np.empty(batch.rows)
 
-        def run(span: tuple[int, int]) -> None:
-            for number in np.unique(scorer[span[0] : span[1]]):
-                requests = span[0] + np.flatnonzero(scorer[span[0] : span[1]] == number)
+        def predict_shard(span: tuple[int, int]) -> None:
+            first, last = span
+            scorer_numbers = self.scorer_of_site[batch.site[first:last]]
+            for number in np.unique(scorer_numbers):
+                requests = first + np.flatnonzero(scorer_numbers == number)
                 offsets, rows = take_runs(batch.offsets, requests)
                 shard = batch.select(requests, offsets, rows)
-                own, columns = self.scores(shard, tables)
-                ctr[rows], scores[rows] = sigmoid(self.scorers[number].logits(shard, own, columns.dense)), own
+                scores[rows], columns = self.scores(shard, tables)
+                ctr[rows] = sigmoid(self.scorers[number].logits(shard, scores[rows], columns.dense))
 
-        thread_map(run, pairwise(batch.shard_cuts(SHARD_ROWS)))
+        thread_map(predict_shard, pairwise(batch.shard_cuts(SHARD_ROWS)))
         return ctr, scores

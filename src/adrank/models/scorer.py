@@ -5,7 +5,9 @@ from msgspec import Struct
 
 from adrank.core.batch import Batch
 from adrank.core.kernels import kernel, signed
+from adrank.core.prefetch import prefetch
 from adrank.core.ragged import Sparse, lengths_of
+from adrank.core.sums import weighted_sum
 from adrank.features.features import Columns
 from adrank.features.lists import list_columns
 from adrank.learn.forest import Trees
@@ -42,7 +44,7 @@ class Scorer(Struct):
     lists: ListStage | None = None
 
     def scores(self, batch: Batch, columns: Columns) -> np.ndarray:
-        """The last dense column is spare, and gets the linear score."""
+        """Returns each row's score. The last dense column is spare, and gets the linear score."""
         linear = weighted_sum(self.dense, columns.dense)
         for (matrix, rows, per), span in columns.blocks:
             chosen = _EVERY_ROW if rows is None else rows
@@ -66,16 +68,6 @@ _EVERY_ROW = Sparse.empty(0).columns
 
 
 @kernel
-def weighted_sum(weights: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Of the first columns. A row gets the same sum in any batch, which BLAS does not promise."""
-    total = np.zeros(columns.shape[1])
-    for column in range(len(weights)):
-        for row in range(len(total)):
-            total[row] += weights[column] * columns[column, row]
-    return total
-
-
-@kernel
 def _add_block(
     starts: np.ndarray,
     columns: np.ndarray,
@@ -87,11 +79,16 @@ def _add_block(
     out: np.ndarray,
 ) -> None:
     for owner in range(len(offsets) - 1 if per_request else len(out)):
-        source, total = signed(chosen[owner]) if len(chosen) else owner, 0.0
-        for at in range(starts[source], starts[source + 1]):
+        source = signed(chosen[owner]) if len(chosen) else owner
+        if len(chosen):
+            coming = starts[chosen[min(owner + 8, len(chosen) - 1)]]
+            prefetch(columns, coming)
+            prefetch(values, coming)
+        total = 0.0
+        for i in range(starts[source], starts[source + 1]):
             # Words that training never met lie beyond the weights.
-            if columns[at] < len(weights):
-                total += np.float64(weights[columns[at]]) * values[at]
+            if columns[i] < len(weights):
+                total += np.float64(weights[columns[i]]) * values[i]
         if per_request:
             for row in range(offsets[owner], offsets[owner + 1]):
                 out[row] += total
@@ -110,7 +107,8 @@ def _placed(
     site_slopes: np.ndarray,
     scores: np.ndarray,
 ) -> np.ndarray:
-    logits, deepest = np.empty_like(scores), len(curve) - 1
+    logits = np.empty_like(scores)
+    deepest = len(curve) - 1
     # Past the log's deepest position the curve falls on at its average slope.
     tail = min(curve[deepest], 0.0) / np.log(max(deepest, 2))
     for request in range(len(depth)):

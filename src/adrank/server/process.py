@@ -1,4 +1,7 @@
-"""Starts the workers, starts them again if they die, and keeps the state meanwhile."""
+"""A server's processes. The first starts a supervisor and the workers, and starts again any that dies.
+
+On Linux it loads the libraries and the kernels once and then forks, so that the workers share that memory.
+"""
 
 import gc
 import logging
@@ -9,8 +12,10 @@ import socket
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -19,120 +24,116 @@ from adrank.core.errors import InputError, Unavailable
 from adrank.core.progress import logger, say, warn
 from adrank.io.atomic import locked
 from adrank.io.state import State
-from adrank.server.settings import CONNECTIONS, Settings
+from adrank.server.deployment import published
+from adrank.server.listening import Address, listeners
+from adrank.server.settings import MAX_CONNECTIONS, Settings
 
-STEP_SECONDS, GRACE_SECONDS = 0.2, 10
-_SPAWN = multiprocessing.get_context("spawn")
+STEP_SECONDS = 0.2
+RETRY_SECONDS = 2
+GRACE_SECONDS = 10
+# On macOS the system's libraries do not survive a fork.
+_CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
 
-def serve(model: Path, settings: Settings, host: str, port: int, workers: int, has_public_url: bool) -> None:
+class Child:
+    """A process that reports through a pipe that it is ready, or what went wrong."""
+
+    def __init__(self, name: str, target: Callable[[Connection], None]) -> None:
+        self.name = name
+        self._target = target
+        self.start()
+
+    def start(self) -> None:
+        self._pipe, theirs = _CONTEXT.Pipe(duplex=False)
+        self.process = _CONTEXT.Process(target=_run_child, args=(self._target, theirs))
+        self.process.start()
+        theirs.close()
+
+    def wait_until_ready(self) -> None:
+        try:
+            error = self._pipe.recv()
+        except EOFError:
+            error = Unavailable(f"{self.name} could not start. What it printed says why.")
+        if error:
+            raise error
+
+
+def serve(model: Path, settings: Settings, address: Address, workers: int) -> None:
     """Returns after SIGINT or SIGTERM, once the requests in flight are answered."""
-    state, stop = State(settings.state), threading.Event()
+    state = State(settings.state)
     with ExitStack() as stack:
         if not stack.enter_context(locked(state.folder / ".running", wait=2.0)):
             raise InputError(
                 f"{state.folder}: another server uses it. Stop that one, or give it more --workers."
             )
-        sockets = [stack.enter_context(one) for one in _listeners(host, port, workers)]
-        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        address = f"http://{f'[{shown}]' if ':' in shown else shown}:{sockets[0].getsockname()[1]}"
-        settings = settings if has_public_url else replace(settings, public_url=address)
-        counters = state.folder / ".metrics"
-        _empty(counters)
-        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(counters)
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        state.api_key()
-        crew = [WorkerProcess(settings, one) for one in sockets]
-        stack.callback(_stop, crew)
-        # The workers import while this does.
-        from adrank.server.supervisor import Supervisor
-
-        supervisor = Supervisor(state, model)
-        supervisor.start(settings.clock())
-        for ending in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(ending, lambda *_: stop.set())
-        threading.Thread(target=_keep, args=(supervisor, settings, stop), daemon=True).start()
-        for hand in crew:
-            hand.pipe.send(True)
-        ready = False
-        while not stop.wait(STEP_SECONDS if ready else 0.02):
-            for number, hand in enumerate(crew):
-                if not hand.process.is_alive():
-                    if not ready:
-                        raise Unavailable("A worker could not start. What it printed says why.")
-                    warn("A worker ended with %s, and is started again.", hand.process.exitcode)
-                    crew[number] = WorkerProcess(settings, sockets[number])
-                    crew[number].pipe.send(True)
-            if not ready and (ready := all(hand.pipe.poll() for hand in crew)):
-                where = "ADRANK_API_KEY" if os.environ.get("ADRANK_API_KEY") else state.folder / "api-key"
-                say("Listening on %s with %s workers. The key is in %s", address, workers, where)
+        sockets = [stack.enter_context(listener) for listener in listeners(address, workers)]
+        url = address.url(sockets[0])
+        settings = replace(settings, public_url=settings.public_url or url)
+        _prepare_environment(state)
+        children: list[Child] = []
+        stack.callback(_stop, children)
+        # Both signals end this process by way of the clean-up above.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            children.append(Child("The supervisor", partial(_supervise, settings, model)))
+            _preload(state, children[0])
+            for listener in sockets:
+                children.append(Child("A worker", partial(_work, settings, listener)))
+            for worker in children[1:]:
+                worker.wait_until_ready()
+            where = "ADRANK_API_KEY" if os.environ.get("ADRANK_API_KEY") else state.folder / "api-key"
+            say("Listening on %s with %s workers. The key is in %s", url, workers, where)
+            _keep_alive(children)
 
 
-def _empty(folder: Path) -> None:
-    folder.mkdir(0o700, exist_ok=True)
-    for path in folder.glob("*.db"):
+def _prepare_environment(state: State) -> None:
+    counters = state.folder / ".metrics"
+    counters.mkdir(0o700, exist_ok=True)
+    for path in counters.glob("*.db"):
         path.unlink()
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(counters)
+    state.api_key()
 
 
-def _keep(supervisor: Any, settings: Settings, stop: threading.Event) -> None:
-    trouble = ""
-    while not stop.wait(2 if trouble else STEP_SECONDS):
-        try:
-            supervisor.step(settings.clock())
-            trouble = ""
-        except Exception as error:
-            if not trouble:
-                (warn if isinstance(error, Unavailable | InputError | OSError) else logger.exception)(
-                    "%s", error
-                )
-            trouble = repr(error)
+def _preload(state: State, supervisor: Child) -> None:
+    """Loads what the workers will share. It imports while the supervisor indexes."""
+    import uvicorn  # noqa: F401
+
+    import adrank.server.app  # noqa: F401
+    from adrank.models.file import read_model
+    from adrank.server.screening import is_bot
+    from adrank.server.warming import warm
+
+    is_bot("a browser")
+    supervisor.wait_until_ready()
+    for file in published(state).files.values():
+        warm(read_model(state.folder / file).artifact)
+    gc.collect()
+    # A collection writes to every object that it visits, which would copy its page into each worker.
+    gc.freeze()
 
 
-def _listeners(host: str, port: int, count: int) -> list[socket.socket]:
-    """Linux spreads connections evenly over sockets on one port. On one socket, one worker takes most."""
-    try:
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        # Bound alone first, or a second server would silently share the port.
-        alone = _bound(family, address, socket.SO_REUSEADDR)
-        if count == 1 or sys.platform != "linux":
-            return [alone] * count
-        with alone:
-            address = alone.getsockname()
-        return [_bound(family, address, socket.SO_REUSEADDR, socket.SO_REUSEPORT) for _ in range(count)]
-    except (OSError, OverflowError) as error:
-        raise InputError(
-            f"{host}:{port} cannot be listened on ({error}). Choose another --host or --port."
-        ) from error
+def _keep_alive(children: list[Child]) -> None:
+    while True:
+        time.sleep(STEP_SECONDS)
+        for child in children:
+            if not child.process.is_alive():
+                warn("%s ended with %s, and is started again.", child.name, child.process.exitcode)
+                child.start()
 
 
-def _bound(family: int, address: Any, *options: int) -> socket.socket:
-    """Its worker listens on it once it is warm. Until then, connections are refused and not kept waiting."""
-    bound = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-    for option in options:
-        bound.setsockopt(socket.SOL_SOCKET, option, 1)
-    bound.bind(address)
-    return bound
-
-
-class WorkerProcess:
-    """A worker's process."""
-
-    def __init__(self, settings: Settings, listener: socket.socket) -> None:
-        self.pipe, theirs = _SPAWN.Pipe()
-        self.process = _SPAWN.Process(target=_work, args=(settings, listener, theirs))
-        self.process.start()
-
-
-def _stop(crew: list[WorkerProcess]) -> None:
-    for hand in crew:
-        hand.process.terminate()
+def _stop(children: list[Child]) -> None:
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, signal.SIG_IGN)
+    for child in children:
+        child.process.terminate()
     deadline = time.monotonic() + GRACE_SECONDS + 5
-    for hand in crew:
-        hand.process.join(max(deadline - time.monotonic(), 0))
-        hand.process.kill()
+    for child in children:
+        child.process.join(max(deadline - time.monotonic(), 0))
+        child.process.kill()
 
 
-def _work(settings: Settings, listener: socket.socket, pipe: Connection) -> None:
+def _run_child(target: Callable[[Connection], None], pipe: Connection) -> None:
     def end_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
@@ -140,12 +141,40 @@ def _work(settings: Settings, listener: socket.socket, pipe: Connection) -> None
 
     threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.set_threshold(100_000)
-    logging.basicConfig(format="%(message)s")
-    logger.setLevel(logging.INFO)
+    if not logger.handlers:
+        logging.basicConfig(format="%(message)s")
+        logger.setLevel(logging.INFO)
+    try:
+        target(pipe)
+    except (InputError, Unavailable) as error:
+        pipe.send(error)
+
+
+def _supervise(settings: Settings, model: Path, pipe: Connection) -> None:
+    from adrank.server.supervisor import Supervisor
+
+    supervisor = Supervisor(State(settings.state), model, settings.pacing)
+    supervisor.start()
+    pipe.send(None)
+    is_failing = False
+    while True:
+        time.sleep(RETRY_SECONDS if is_failing else STEP_SECONDS)
+        try:
+            supervisor.step(settings.clock())
+            is_failing = False
+        except Exception as error:
+            if not is_failing:
+                report = warn if isinstance(error, Unavailable | InputError | OSError) else logger.exception
+                report("%s", error)
+            is_failing = True
+
+
+def _work(settings: Settings, listener: socket.socket, pipe: Connection) -> None:
     import uvicorn
 
-    from adrank.server.routes import application
+    from adrank.server.app import application
     from adrank.server.worker import Worker
 
     class Server(uvicorn.Server):
@@ -153,9 +182,8 @@ def _work(settings: Settings, listener: socket.socket, pipe: Connection) -> None
             await super().startup(sockets)
             gc.freeze()
             if self.started:
-                pipe.send(True)
+                pipe.send(None)
 
-    pipe.recv()
     # The ledger's thread waits this long for the interpreter after each statement.
     sys.setswitchinterval(0.0005)
     config = uvicorn.Config(
@@ -164,9 +192,10 @@ def _work(settings: Settings, listener: socket.socket, pipe: Connection) -> None
         access_log=False,
         server_header=False,
         ws="none",
+        lifespan="on",
         forwarded_allow_ips=list(settings.trusted_proxies),
-        limit_concurrency=CONNECTIONS,
-        backlog=CONNECTIONS,
+        limit_concurrency=MAX_CONNECTIONS,
+        backlog=MAX_CONNECTIONS,
         # Longer than nginx keeps an idle connection, so that it never sends on one that is being closed.
         timeout_keep_alive=75,
         timeout_graceful_shutdown=GRACE_SECONDS,

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
-from adrank.billing.ledger import CONVERSION_SECONDS, TOKEN_SECONDS, EventKind, Ticket
+from adrank.billing.events import CONVERSION_SECONDS, TOKEN_SECONDS, EventKind
+from adrank.server.tokens import OpenedToken
 
 REASONS = {
     "forged": "the token is not one of this server's",
@@ -15,7 +16,7 @@ REASONS = {
     "head": "a HEAD request",
     "prefetch": "the browser said that it was only fetching ahead",
     "repeat": "this user, or else this address, was billed for this ad within the repeat window",
-    "over_budget": "the campaign has less left than the price",
+    "over_budget": "the campaign, or its prepaid advertiser, has less left than the price",
     "no_click": "a conversion's token has not been clicked",
     "unavailable": "the ledger could not be written",
 }
@@ -38,15 +39,16 @@ def _is_listed(user_agent: str) -> bool:
     return _detector().is_crawler(user_agent)
 
 
-def of_hit(method: str, headers: Mapping[str, str]) -> str | None:
+def request_refusal(method: str, headers: Mapping[str, str]) -> str | None:
     if method == "HEAD":
         return "head"
     purposes = " ".join(headers.get(name, "") for name in _PURPOSES).lower()
     return "prefetch" if "prefetch" in purposes or "preview" in purposes else None
 
 
-def of_ticket(kind: EventKind, ticket: Ticket, revoked: bool, user_agent: str, now: float) -> str | None:
-    if revoked:
+def token_refusal(kind: EventKind, token: OpenedToken, user_agent: str, now: float) -> str | None:
+    ticket = token.ticket
+    if token.is_revoked:
         return "revoked"
     # A conversion comes from the advertiser's own server, which is no browser.
     if ticket.from_bot or (kind != "conversion" and is_bot(user_agent)):

@@ -3,65 +3,81 @@
 import time
 from pathlib import Path
 
-from adrank.api.model import Model, load
-from adrank.billing.ledger import prune, sum_up
-from adrank.catalog.store import AdStore, StoredAds
+from adrank.billing.upkeep import prune, sum_up
+from adrank.catalog.ads import AdStore, count_edits, with_campaign_terms
+from adrank.catalog.sync import NewAds, import_first_ads
+from adrank.catalog.terms import CAMPAIGN_COLUMNS
 from adrank.core.calendar import DAY
 from adrank.core.errors import InputError, Unavailable
 from adrank.core.progress import say, warn
+from adrank.core.table import Table
 from adrank.io import container
 from adrank.io.atomic import locked
+from adrank.io.database import schema
+from adrank.io.rows import StoredAds
 from adrank.io.state import Models, State
+from adrank.models.file import read_model, write_model
 from adrank.models.indexing import with_ads
-from adrank.server.deployment import Deployment, warm
+from adrank.server.deployment import Deployment, publish, published
 from adrank.server.swapping import check_rates, install, take_in
+from adrank.server.warming import warm
 
-# Past this many edits the whole inventory is indexed again.
-MAX_EDITS = 2_000
-SUM_SECONDS, PRUNE_SECONDS, UNUSED_SECONDS = 2, 60, 60
-_OUR_NAMES = f"*-{'[0-9a-f]' * 16}.adrank"
+# Past this many edited ads the whole inventory is indexed again. Only a new text makes work for a worker.
+MAX_EDITS = 50_000
+MAX_TEXT_EDITS = 2_000
+SUM_SECONDS = 2
+PRUNE_SECONDS = 60
+UNUSED_SECONDS = 60
+_MODEL_NAMES = f"*-{'[0-9a-f]' * 16}.adrank"
 
 
 class Supervisor:
-    def __init__(self, state: State, path: Path) -> None:
-        self.state, self.path, self.store = state, path, AdStore(state.database)
-        self._handled = self._last = self._stamp()
+    def __init__(self, state: State, model_path: Path, pacing: bool = True) -> None:
+        self.pacing = pacing
+        self.state = state
+        self.model_path = model_path
+        self.store = AdStore(state)
+        self._handled_stamp = self._last_stamp = self._stamp()
         self._pruned = self._summed = 0.0
 
     def _stamp(self) -> tuple[int, ...]:
         try:
-            found = self.path.stat()
+            status = self.model_path.stat()
         except OSError:
             return ()
-        return found.st_ino, found.st_size, found.st_mtime_ns
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
-    def start(self, now: float) -> None:
+    def start(self) -> None:
         """The model that is named serves, unless it was met before: then what was decided about it stands."""
         try:
-            model = take_in(self.state, self.path)
+            model = take_in(self.state, self.model_path)
         except InputError as error:
             if not self.state.read("models.json", Models).history:
                 raise
             warn("%s The last model serves on.", error)
         else:
             inventory = model.artifact.inventory
-            self.store.replace(StoredAds(inventory.ads, inventory.listed), now, only_first=True)
+            columns = [*inventory.ads.labels, *inventory.ads.numbers]
+            import_first_ads(self.store, NewAds(inventory.ads, columns, inventory.listed))
             with self.state.changing_models() as models:
                 if models.watched != model.name:
                     install(models, model.name)
                 elif models.refused:
                     warn("%s", models.refused)
                 models.watched = model.name
+        with self.state.database.writing() as transaction:
+            # `what-if` paces a replay as the server did.
+            transaction.upsert(schema.settings, [{"name": "pacing", "value": "on" if self.pacing else "off"}])
         with locked(self.state.indexes / ".lock"):
             self._publish(warming=False)
 
     def step(self, now: float) -> None:
         # A file that is still being copied is left until it rests.
-        stamp, last = self._stamp(), self._last
-        self._last = stamp
-        if stamp and stamp == last != self._handled:
+        stamp = self._stamp()
+        if stamp and stamp == self._last_stamp != self._handled_stamp:
             self._offer()
-            self._handled = stamp
+            self._handled_stamp = stamp
+        self._last_stamp = stamp
         self.state.share_secrets()
         with locked(self.state.indexes / ".lock"):
             self._publish(warming=True)
@@ -70,50 +86,58 @@ class Supervisor:
                 sum_up(self.state.database)
             if now > self._pruned + PRUNE_SECONDS:
                 self._remove_unused()
-                more = prune(self.state.database, now, self.state.calendar.day(now - 2 * DAY).name)
-                self._pruned = self._pruned if more else now
+                if not prune(self.state.database, now, self.state.calendar.day(now - 2 * DAY).name):
+                    self._pruned = now
 
     def _offer(self) -> None:
-        name, refused = "", ""
+        name = refused = ""
         try:
-            model = take_in(self.state, self.path)
+            model = take_in(self.state, self.model_path)
             name = model.name
             check_rates(self.state, model)
         except InputError as error:
-            refused = f"{self.path} is refused. {error}"
+            refused = f"{self.model_path} is refused. {error}"
             warn("%s", refused)
         with self.state.changing_models() as models:
             if not refused:
                 install(models, name)
-            models.watched, models.refused = name or models.watched, refused
+            models.watched = name or models.watched
+            models.refused = refused
 
     def _publish(self, warming: bool) -> None:
-        models, database = self.state.read("models.json", Models), self.state.database
-        names = [models.history[-1], *filter(None, [models.challenger])]
+        models = self.state.read("models.json", Models)
+        experiment = models.experiment if models.challenger else ""
         old = published(self.state)
-        edits = database.run("SELECT COUNT(*) FROM edits WHERE seq > ?", old.seq)[0][0]
-        is_whole = all((self.state.folder / name).exists() for name in old.files.values())
-        wanted = (names, models.share, models.experiment * bool(models.challenger), database.counters()[1])
-        if (
-            (list(old.files), old.share, old.experiment, old.generation) == wanted
-            and edits <= MAX_EDITS
-            and is_whole
-        ):
-            return
-        seq, generation, ads = self.store.current()
-        files = {name: self._indexed(load(self.state.model_file(name)), ads, warming) for name in names}
-        self.state.write("serving.json", Deployment(files, *wanted[1:3], generation, seq))
-        say("Serving %s with %s ads", " and ".join(names), f"{len(ads.table):,}")
+        with self.state.database.reading() as reader:
+            counters = reader.counters()
+            wanted = (models.serving, models.share, experiment, counters.generation)
+            if (list(old.files), old.share, old.experiment, old.generation) == wanted:
+                edited, reworded = count_edits(reader, old.seq)
+                is_whole = all(_is_current(self.state.folder / file) for file in old.files.values())
+                if is_whole and edited <= MAX_EDITS and reworded <= MAX_TEXT_EDITS:
+                    return
+            ads = self.store.current(reader)
+            with_terms = with_campaign_terms(reader, ads.table)
+        files = {name: self._indexed(name, ads, with_terms, warming) for name in models.serving}
+        publish(self.state, Deployment(files, models.share, experiment, counters.generation, counters.seq))
+        say("Serving %s with %s ads", " and ".join(files), f"{len(ads.table):,}")
         self._remove_unused()
 
-    def _indexed(self, model: Model, ads: StoredAds, warming: bool) -> str:
-        artifact, digest = model.artifact, container.checksum(ads)
-        path = self.state.model_file(model.name)
-        if digest != container.checksum(StoredAds(artifact.inventory.ads, artifact.inventory.listed)):
-            path = self.state.indexes / f"{model.name}-{digest:016x}.adrank"
-            if not path.exists():
-                artifact = with_ads(artifact, ads.table, ads.listed)
-                container.write(artifact, path, container.MODEL)
+    def _indexed(self, name: str, ads: StoredAds, with_terms: Table, warming: bool) -> str:
+        """Returns a file in which a model has these ads. Workers map it, so it has the current format."""
+        path = self.state.model_file(name)
+        artifact = read_model(path).artifact
+        checksum = ads.checksum()
+        inventory = artifact.inventory
+        has_them = (
+            StoredAds(inventory.ads.without(CAMPAIGN_COLUMNS.values()), inventory.listed).checksum()
+            == checksum
+        )
+        if not (has_them and _is_current(path)):
+            path = self.state.indexes / f"{name}-{checksum}.adrank"
+            if not _is_current(path):
+                artifact = artifact if has_them else with_ads(artifact, with_terms, ads.listed)
+                write_model(artifact, path)
         if warming:
             # What has to be compiled is compiled here, and not in a worker that is serving.
             warm(artifact)
@@ -121,34 +145,35 @@ class Supervisor:
 
     def _remove_unused(self) -> None:
         """A worker that has mapped a file keeps it. A model that `swap` is still checking is young."""
-        models, used = self.state.read("models.json", Models), published(self.state).files.values()
-        kept = {self.state.folder / name for name in used}
-        kept |= {self.state.model_file(name) for name in [*models.history, models.challenger or ""]}
-        for path in {*self.state.indexes.glob("*.adrank"), *self.state.models.glob(_OUR_NAMES)} - kept:
-            if path.parent == self.state.indexes or path.stat().st_mtime < time.time() - UNUSED_SECONDS:
+        state = self.state
+        models = state.read("models.json", Models)
+        used = {state.folder / file for file in published(state).files.values()}
+        used |= set(map(state.model_file, [*models.history, *models.serving]))
+        with state.database.reading() as reader:
+            tables = set(state.indexes.glob("*.table")) - {self.store.table_file(reader)}
+        for path in set(state.indexes.glob("*.adrank")) - used:
+            path.unlink()
+        for path in tables | set(state.models.glob(_MODEL_NAMES)) - used:
+            if path.stat().st_mtime < time.time() - UNUSED_SECONDS:
                 path.unlink()
 
 
-def published(state: State) -> Deployment:
-    return (
-        state.read("serving.json", Deployment)
-        if (state.folder / "serving.json").exists()
-        else Deployment({}, 0, "", 0, 0)
-    )
+def _is_current(model_file: Path) -> bool:
+    return model_file.exists() and container.read_header(model_file).version == container.MODEL.version
 
 
 def wait_until_live(state: State, seconds: float = 600) -> bool:
-    """Until a running server has the ads and the models that the state names now. False if none runs."""
-    models, generation = state.read("models.json", Models), state.database.counters()[1]
-    names, deadline = [*models.history[-1:], *filter(None, [models.challenger])], time.monotonic() + seconds
+    """Waits until a running server has the ads and models that the state names now. False if none runs."""
+    models = state.read("models.json", Models)
+    generation = state.database.counters().generation
+    deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with locked(state.folder / ".running", wait=0) as is_free:
             if is_free:
                 return False
-        lineup = published(state)
-        if lineup.generation >= generation and (
-            list(lineup.files) == names or state.read("models.json", Models) != models
-        ):
+        deployment = published(state)
+        has_models = list(deployment.files) == models.serving or state.read("models.json", Models) != models
+        if has_models and deployment.generation >= generation:
             time.sleep(0.5)
             return True
         time.sleep(0.1)

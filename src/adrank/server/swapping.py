@@ -3,35 +3,44 @@
 import os
 import secrets
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
-from adrank.api.model import Model, load
-from adrank.catalog.store import AdStore
 from adrank.core.errors import InputError
 from adrank.core.keys import keys_of
-from adrank.decision.pipeline import Decider
+from adrank.decision.engine import Conditions, Engine
+from adrank.decision.parse import parse
+from adrank.decision.pipeline import decide
 from adrank.decision.request import MAX_SLOTS, Page, Request
 from adrank.events.log import LoggedDecision, log_files, read_records
+from adrank.io.rows import StoredAds
 from adrank.io.state import Models, State
 from adrank.metrics.clicks import sigmoid
-from adrank.models.deployed import serving_model
+from adrank.models.deployed import live_table, serving_model
+from adrank.models.file import NamedModel, read_model
 from adrank.models.indexing import with_ads
 
-KEPT_MODELS, RECENT_REQUESTS, RECENT_BYTES = 5, 300, 500_000
-# A new model's click rates may be this many times the old one's, or that fraction.
-GREATEST_CHANGE = 2.0
+KEPT_MODELS = 5
+# A new model is tried on this many requests from the ends of the latest log files, or else on the first ads.
+RECENT_REQUESTS = 300
+RECENT_FILES = 16
+RECENT_BYTES = 500_000
+SAMPLE_ADS = 200
+# Its click rates may be this many times the old one's, or that fraction.
+MAX_CHANGE = 2.0
 
 
-def take_in(state: State, path: Path) -> Model:
+def take_in(state: State, path: Path) -> NamedModel:
     """Only the copy is mapped, because a file that is overwritten in place ends whoever has mapped it."""
     draft = state.models / f".{secrets.token_hex(8)}.part"
     try:
         shutil.copyfile(path, draft)
         with draft.open("rb") as file:
             os.fsync(file.fileno())
-        model = load(draft)
+        model = read_model(draft)
         draft.replace(state.model_file(model.name))
     except OSError as error:
         raise InputError(
@@ -44,67 +53,79 @@ def take_in(state: State, path: Path) -> Model:
     return model
 
 
-def check_rates(state: State, new: Model) -> None:
-    """A model that only has a prior click rate is no measure for one that has learned."""
+def check_rates(state: State, new: NamedModel) -> None:
+    """Refuses a model whose click rates on recent requests are far from those of the model that serves."""
     old = serving_model(state)
-    if not old or old.name == new.name or (old.method == "relevance" and new.method != "relevance"):
+    if not old or old.name == new.name:
         return
-    ads = AdStore(state.database).current()[2]
-    requests = _recent_requests(state) or [
-        Request(candidates=[*ads.table.ids.some(np.arange(min(len(ads.table), 200)))])
-    ]
-    rows = np.unique(ads.index.find(keys_of(str(ad) for one in requests for ad in one.candidates or ())))
-    rates = []
-    for model in (old, new):
-        decider, checked = (
-            Decider(with_ads(model.artifact, ads.table.take(rows[rows >= 0]), ads.listed), ""),
-            [],
-        )
-        for request in requests:
-            try:
-                checked.append(decider.check(request))
-            except InputError as error:
-                raise InputError(f"The model {model.name} refuses a recent request. {error}") from error
-        rates.append(sum(float(sigmoid(one.scores).sum()) for _, one in decider.rounds(checked)))
-    if rates[0] and not 1 / GREATEST_CHANGE <= rates[1] / rates[0] <= GREATEST_CHANGE:
+    # The rates of a model that was built without a click log are only a guess.
+    if old.artifact.summary["method"] == "relevance" != new.artifact.summary["method"]:
+        return
+    ads = live_table(state)
+    first_ids = ads.table.ids.some(list(range(min(len(ads.table), SAMPLE_ADS))))
+    requests = _recent_requests(state) or [Request(candidates=[*first_ids], floor=0)]
+    named = keys_of(str(ad_id) for request in requests for ad_id in request.candidates or ())
+    shown = StoredAds(ads.table.take(np.flatnonzero(np.isin(ads.table.keys, named))), ads.listed)
+    old_rates, new_rates = (_summed_rates(model, shown, requests) for model in (old, new))
+    if old_rates and not 1 / MAX_CHANGE <= new_rates / old_rates <= MAX_CHANGE:
         raise InputError(
-            f"The model {new.name} gives recent requests {rates[1] / rates[0]:.2g} times the click rates of "
-            f"{old.name}. Check that clicks were tracked, or install it with `adrank swap --force`."
+            f"The model {new.name} gives recent requests {new_rates / old_rates:.2g} times the click "
+            f"rates of {old.name}. Check that clicks were tracked, or install it with `adrank swap --force`."
         )
+
+
+def _summed_rates(model: NamedModel, ads: StoredAds, requests: list[Request]) -> float:
+    engine = Engine(with_ads(model.artifact, ads.table, ads.listed))
+    try:
+        parsed = [parse(engine, replace(request, slots=MAX_SLOTS)) for request in requests]
+    except InputError as error:
+        raise InputError(f"The model {model.name} refuses a recent request. {error}") from error
+    scores = [ad.score for decision in decide(engine, parsed, Conditions(time.time())) for ad in decision.ads]
+    return float(sigmoid(np.array(scores)).sum())
 
 
 def _recent_requests(state: State) -> list[Request]:
-    """With the ads that they were shown as their candidates."""
-    requests: list[Request] = []
-    for path in log_files(state.log)[:-17:-1]:
-        for one in list(read_records(path, RECENT_BYTES))[::-1]:
-            if (
-                isinstance(one, LoggedDecision)
-                and one.ads
-                and not one.bot
-                and len(requests) < RECENT_REQUESTS
-            ):
-                page = (
-                    Page(text=". ".join(one.keywords)) if one.page_id.startswith("#") else Page(one.page_id)
-                )
-                shown = [ad.ad_id for ad in one.ads if ad.position]
-                requests.append(
-                    Request(
-                        one.query, page, list(shown), None, one.user_id, one.site, one.context, MAX_SLOTS, 0
-                    )
-                )
-    return requests
+    """Returns the latest requests, with the ads that they were shown as their candidates."""
+    requests = []
+    for path in reversed(log_files(state.log)[-RECENT_FILES:]):
+        for record in reversed(list(read_records(path, RECENT_BYTES))):
+            if isinstance(record, LoggedDecision) and record.ads and not record.bot:
+                requests.append(_as_request(record))
+        if len(requests) >= RECENT_REQUESTS:
+            break
+    return requests[:RECENT_REQUESTS]
+
+
+def _as_request(decision: LoggedDecision) -> Request:
+    has_no_id = decision.page_id.startswith("#")
+    return Request(
+        query=decision.query,
+        page=Page(text=". ".join(decision.keywords)) if has_no_id else Page(decision.page_id),
+        candidates=[ad.ad_id for ad in decision.ads if ad.position],
+        user_id=decision.user_id,
+        site=decision.site,
+        context=decision.context,
+        floor=0,
+    )
 
 
 def install(models: Models, name: str, share: float | None = None) -> None:
-    """With `share`, beside the model that serves, for that share of users."""
+    """With `share`, the model serves that share of users, beside the one that serves now."""
     if share is None:
         models.history = [*(other for other in models.history if other != name), name][-KEPT_MODELS:]
-        models.challenger, models.share, models.refused = None, 0.0, ""
+        models.refused = ""
+        _end_split(models)
     elif not models.history or name == models.history[-1]:
         raise InputError("A share of the traffic needs two models, and this one is the only one.")
     else:
-        models.challenger, models.share, models.experiment = name, share, secrets.token_hex(4)
+        models.challenger = name
+        models.share = share
+        models.experiment = secrets.token_hex(4)
+
+
+def _end_split(models: Models) -> None:
+    models.challenger = None
+    models.share = 0.0
 
 
 def swap(state: State, path: Path, share: float | None = None, force: bool = False) -> Models:
@@ -125,5 +146,5 @@ def roll_back(state: State) -> Models:
             raise InputError(f"{state.folder}: no other model has served, so there is none to go back to.")
         if not models.challenger:
             models.history.pop()
-        models.challenger, models.share = None, 0.0
+        _end_split(models)
     return models

@@ -54,7 +54,6 @@ class Adoptions(NamedTuple):
 
 
 # features/friends.py imports the class by this name.
-Events = Adoptions
 
 
 @kernel

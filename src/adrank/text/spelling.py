@@ -2,25 +2,36 @@
 
 import math
 import re
-from collections.abc import Callable
-from functools import cached_property
+from enum import Enum, auto
+from functools import lru_cache
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from adrank.core.kernels import kernel, signed
-from adrank.core.keys import KEY, KeyIndex, keys_of
+from adrank.core.keys import KEY, KeyIndex
 from adrank.core.table import Strings
-from adrank.text.words import spellings, stem
+from adrank.text.embeddings import Embeddings
+from adrank.text.words import spellings, stem_key
 
-SHORTEST, TWO_EDITS_FROM, LONGEST, SHORTEST_PART = 4, 6, 30, 3
-MAX_WORDS, REMEMBERED_WORDS = 32, 200_000
-IN_ADS, OTHER_WORD, CORRECTED, NONSENSE = range(4)
+# Lengths of words, in letters.
+MIN_LENGTH = 4
+TWO_EDITS_FROM = 6
+MAX_LENGTH = 30
+MIN_PART_LENGTH = 3
+# Only this many words of a query are corrected.
+MAX_WORDS = 32
+CACHED_WORDS = 2**15
+# How much cheaper a correction gets with the log of the number of ads that have the word.
 COMMONNESS = 0.08
-_LETTERS = re.compile(rf"[^\W\d_]{{{SHORTEST},}}")
+_LETTERS = re.compile(rf"[^\W\d_]{{{MIN_LENGTH},}}")
+_LETTER_BITS = 27
 
 
-class Speller(Struct, dict=True):
+class Speller(Struct):
+    """The words of the ads, arranged to find those that are near a misspelt one."""
+
     stems: KeyIndex
     stem_counts: np.ndarray  # ads that have each stem, and a last 0
     words: Strings  # from the shortest
@@ -31,129 +42,158 @@ class Speller(Struct, dict=True):
     @staticmethod
     def fit(spelt: dict[str, int], stems: KeyIndex, stem_counts: np.ndarray) -> Speller:
         """`spelt` maps each word of the ads to its stem's key."""
-        words = sorted(
-            (word for word in spelt if word.isalpha() and SHORTEST - 1 <= len(word) <= LONGEST),
-            key=lambda word: (len(word), word),
-        )
+        words = [word for word in spelt if word.isalpha() and MIN_LENGTH - 1 <= len(word) <= MAX_LENGTH]
+        words.sort(key=lambda word: (len(word), word))
         counts = stem_counts[stems.find(np.array([spelt[word] for word in words], KEY))]
-        words, counts = [word for word, count in zip(words, counts, strict=True) if count], counts[counts > 0]
-        starts = np.searchsorted(list(map(len, words)), np.arange(LONGEST + 4))
+        words = [word for word, count in zip(words, counts, strict=True) if count]
         return Speller(
-            stems,
-            stem_counts,
-            Strings.from_texts(words),
-            counts,
-            np.array(list(map(_letters, words)), np.uint32),
-            starts,
+            stems=stems,
+            stem_counts=stem_counts,
+            words=Strings.from_texts(words),
+            counts=counts[counts > 0],
+            letters=np.array(list(map(_letter_bits, words)), np.uint32),
+            starts=np.searchsorted(list(map(len, words)), np.arange(MAX_LENGTH + 4)),
         )
 
     def extended(self, keys: np.ndarray, stems: KeyIndex) -> Speller:
-        """Leaves these words of further ads alone. `stems` holds them after its own."""
+        """Returns a speller that leaves these stems of further ads alone. `stems` has them after its own."""
         counts = np.zeros(len(stems) + 1, np.int32)
         counts[: len(self.stems)] = self.stem_counts[:-1]
-        found = stems.find(keys)
-        if counts[found].all():
-            return self
-        counts[found] = np.maximum(counts[found], 1)
-        return Speller(stems, counts, self.words, self.counts, self.letters, self.starts)
+        numbers = stems.find(keys)
+        counts[numbers] = np.maximum(counts[numbers], 1)
+        return replace(self, stems=stems, stem_counts=counts)
 
-    def corrected(self, text: str, is_word: Callable[[str], bool]) -> str:
-        """Leaves a word that an ad has or that `is_word` knows."""
-        if len(self._verdicts) + len(self._ad_counts) > REMEMBERED_WORDS:
-            self.__dict__.clear()
-        known = self._verdicts
-        text = self._joined(text)
-        words = [word for word in dict.fromkeys(_LETTERS.findall(text)) if len(word) <= 2 * LONGEST][
-            :MAX_WORDS
-        ]
-        for word in words:
-            if word not in known:
-                known[word] = self._judged(word, is_word)
-        verdicts = {known[word][1] for word in words}
-        # Among nonsense, a near miss is chance.
-        if CORRECTED not in verdicts or (NONSENSE in verdicts and IN_ADS not in verdicts):
+    def ads_with(self, key: int) -> int:
+        return self.stem_counts.item(self.stems.get(key))
+
+
+class _Verdict(Enum):
+    IN_ADS = auto()
+    OTHER_WORD = auto()
+    CORRECTED = auto()
+    NONSENSE = auto()
+
+
+class Corrector:
+    """Corrects queries, and remembers the words that it has met.
+
+    It leaves a word that an ad has, that the embeddings know, or whose stem is among `new_stems`.
+    """
+
+    def __init__(
+        self, speller: Speller, embeddings: Embeddings | None, new_stems: frozenset[int] = frozenset()
+    ) -> None:
+        self.speller = speller
+        self.embeddings = embeddings
+        self.new_stems = new_stems
+        self._judge = lru_cache(CACHED_WORDS)(self._judge_word)
+
+    def corrected(self, text: str) -> str:
+        if not len(self.speller.words):
             return text
-        return _LETTERS.sub(lambda found: known[found[0]][0] if found[0] in words else found[0], text)
+        text = self._joined(text)
+        words = [word for word in dict.fromkeys(_LETTERS.findall(text)) if len(word) <= 2 * MAX_LENGTH]
+        judged = {word: self._judge(word) for word in words[:MAX_WORDS]}
+        verdicts = [verdict for _, verdict in judged.values()]
+        if _Verdict.CORRECTED not in verdicts:
+            return text
+        # Among nonsense, a near miss is chance.
+        if _Verdict.NONSENSE in verdicts and _Verdict.IN_ADS not in verdicts:
+            return text
+        return _LETTERS.sub(lambda match: judged[match[0]][0] if match[0] in judged else match[0], text)
+
+    def _ads_with(self, word: str) -> int:
+        key = stem_key(word)
+        return self.speller.ads_with(key) or int(key in self.new_stems)
 
     def _joined(self, text: str) -> str:
         """`cook top` becomes `cooktop` where more ads write that than have one of its parts."""
-        parts = text.split(maxsplit=MAX_WORDS)
-        pairs = [at for at in range(len(parts) - 1) if _could_join(parts[at] + parts[at + 1])]
-        if not pairs:
-            return text
-        counts = self._ads_with([parts[at] + parts[at + 1] for at in pairs])
-        for at, count in reversed(list(zip(pairs, counts, strict=True))):
-            two = parts[at : at + 2]
-            if count and min(map(len, two)) >= SHORTEST_PART and count > min(self._ads_with(two)):
-                parts[at : at + 2] = "".join(two), ""
-        return " ".join(filter(None, parts))
+        words = text.split(maxsplit=MAX_WORDS)
+        joined = list(words)
+        for i in reversed(range(len(words) - 1)):
+            first, second = joined[i : i + 2]
+            whole = words[i] + words[i + 1]
+            if len(first) < MIN_PART_LENGTH or len(second) < MIN_PART_LENGTH:
+                continue
+            if len(whole) > MAX_LENGTH or not whole.isalpha():
+                continue
+            count = self._ads_with(whole)
+            if count and count > min(self._ads_with(first), self._ads_with(second)):
+                joined[i : i + 2] = [first + second, ""]
+        return text if joined == words else " ".join(filter(None, joined))
 
-    @cached_property
-    def _verdicts(self) -> dict[str, tuple[str, int]]:
-        return {}
-
-    @cached_property
-    def _ad_counts(self) -> dict[str, int]:
-        return {}
-
-    def _ads_with(self, words: list[str]) -> list[int]:
-        known = self._ad_counts
-        if new := [word for word in words if word not in known]:
-            counts = self.stem_counts[self.stems.find(keys_of(map(stem, new)))]
-            known.update(zip(new, counts.tolist(), strict=True))
-        return [known[word] for word in words]
-
-    def _judged(self, written: str, is_word: Callable[[str], bool]) -> tuple[str, int]:
+    def _judge_word(self, written: str) -> tuple[str, _Verdict]:
         word, *more = spellings(written) or [""]
-        if more or not SHORTEST <= len(word) <= LONGEST:
-            return written, OTHER_WORD
-        if self._ads_with([word])[0]:
-            return written, IN_ADS
-        best = self._best(word, is_real := is_word(word))
-        return (best, CORRECTED) if best != word else (written, OTHER_WORD if is_real else NONSENSE)
+        if more or not MIN_LENGTH <= len(word) <= MAX_LENGTH:
+            return written, _Verdict.OTHER_WORD
+        if self._ads_with(word):
+            return written, _Verdict.IN_ADS
+        is_real = self.embeddings is not None and self.embeddings.is_word(word)
+        best = self._cheapest(word, is_real)
+        if best != word:
+            return best, _Verdict.CORRECTED
+        return written, _Verdict.OTHER_WORD if is_real else _Verdict.NONSENSE
 
-    def _best(self, word: str, is_real: bool) -> str:
-        """The cheapest of a few edits and of parting it in two. Common words are cheaper."""
-        from rapidfuzz.distance import OSA, Indel
-
-        edits = 1 + (len(word) >= TWO_EDITS_FROM)
-        span = self.starts[len(word) - edits], self.starts[len(word) + edits + 1]
-        options = [(edits + 0.2 + 0.3 * (len(word) > SHORTEST), word)]
-        for at in [] if is_real else _alike(self.letters, *span, _letters(word), edits).tolist():
-            other = self.words[at]
-            if (distance := OSA.distance(word, other, score_cutoff=edits)) <= edits:
-                # People drop and swap letters more than they invent them, and seldom miss the first.
-                slip = Indel.distance(word, other) == len(other) - len(word) or sorted(word) == sorted(other)
-                cost = distance * (0.65 if slip else 1) + 0.6 * (other[0] != word[0])
-                options.append((cost - COMMONNESS * math.log(self.counts[at]), other))
-        shortest = SHORTEST_PART + is_real
-        if cuts := range(shortest, len(word) - shortest + 1):
-            parts = [part for cut in cuts for part in (word[:cut], word[cut:])]
-            rarer = np.reshape(self._ads_with(parts), (-1, 2)).min(axis=1)
-            if rarer.max():
-                cut = cuts[rarer.argmax()]
-                options.append((1.5 - COMMONNESS * math.log(rarer.max()), f"{word[:cut]} {word[cut:]}"))
+    def _cheapest(self, word: str, is_real: bool) -> str:
+        """Chooses among leaving a word, editing it and parting it in two."""
+        edits = 2 if len(word) >= TWO_EDITS_FROM else 1
+        cost_of_leaving = edits + 0.2 + (0.3 if len(word) > MIN_LENGTH else 0)
+        options = [(cost_of_leaving, word)]
+        if not is_real:
+            options += self._edited(word, edits)
+        options += self._parted(word, MIN_PART_LENGTH + is_real)
         return min(options)[1]
 
+    def _edited(self, word: str, edits: int) -> list[tuple[float, str]]:
+        from rapidfuzz.distance import OSA, Indel
 
-def _could_join(word: str) -> bool:
-    return len(word) <= LONGEST and word.isalpha()
+        speller = self.speller
+        start = speller.starts.item(len(word) - edits)
+        stop = speller.starts.item(len(word) + edits + 1)
+        options = []
+        for number in _with_like_letters(speller.letters, start, stop, _letter_bits(word), edits).tolist():
+            other = speller.words[number]
+            distance = OSA.distance(word, other, score_cutoff=edits)
+            if distance <= edits:
+                # People drop and swap letters more than they invent them, and seldom miss the first.
+                only_dropped = Indel.distance(word, other) == len(other) - len(word)
+                cost = distance * (0.65 if only_dropped or sorted(word) == sorted(other) else 1)
+                cost += 0.6 if other[0] != word[0] else 0
+                options.append((cost - COMMONNESS * math.log(speller.counts[number]), other))
+        return options
+
+    def _parted(self, word: str, min_length: int) -> list[tuple[float, str]]:
+        best_count = best_cut = 0
+        for cut in range(min_length, len(word) - min_length + 1):
+            count = self._ads_with(word[:cut])
+            if count > best_count:
+                count = min(count, self._ads_with(word[cut:]))
+            if count > best_count:
+                best_count = count
+                best_cut = cut
+        if not best_count:
+            return []
+        return [(1.5 - COMMONNESS * math.log(best_count), f"{word[:best_cut]} {word[best_cut:]}")]
 
 
-def _letters(word: str) -> int:
-    """A bit for each letter, and the first letter in the top five."""
-    return sum({1 << ord(letter) % 27 for letter in word}) | ord(word[0]) % 32 << 27
+def _letter_bits(word: str) -> int:
+    """Returns a bit for each letter, with the first letter in the top five bits."""
+    return sum({1 << ord(letter) % _LETTER_BITS for letter in word}) | ord(word[0]) % 32 << _LETTER_BITS
 
 
 @kernel
-def _alike(letters: np.ndarray, start: int, stop: int, own: int, edits: int) -> np.ndarray:
-    """Words that lack, and add, at most `edits` of a word's letters; or one, if they start otherwise."""
-    found, count = np.empty(stop - start, np.int64), 0
-    for at in range(start, stop):
-        other = signed(letters[at])
-        lacking, added = own & ~other & 2**27 - 1, other & ~own & 2**27 - 1
-        for _ in range(edits if other >> 27 == own >> 27 else 1):
-            lacking, added = lacking & (lacking - 1), added & (added - 1)
-        found[count] = at
+def _with_like_letters(letters: np.ndarray, start: int, stop: int, wanted: int, edits: int) -> np.ndarray:
+    """Finds the words that lack and add `edits` of a word's letters at most; one if they start otherwise."""
+    numbers = np.empty(stop - start, np.int64)
+    count = 0
+    mask = 2**_LETTER_BITS - 1
+    for number in range(start, stop):
+        other = signed(letters[number])
+        lacking = wanted & ~other & mask
+        added = other & ~wanted & mask
+        for _ in range(edits if other >> _LETTER_BITS == wanted >> _LETTER_BITS else 1):
+            lacking &= lacking - 1
+            added &= added - 1
+        numbers[count] = number
         count += (lacking | added) == 0
-    return found[:count]
+    return numbers[:count]

@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from adrank.core.kernels import kernel, signed
-from adrank.core.keys import KEY, KeyIndex, slot_of
-from adrank.core.ragged import Sparse, sort_start
+from adrank.core.kernels import kernel, leaf, signed
+from adrank.core.keys import KEY, KeyIndex, number_of
+from adrank.core.ragged import Sparse, place_in, sort_start
 from adrank.core.table import Labels, Strings
 from adrank.text.words import STOP_WORDS, Tokeniser, Words
 
-K1, B = 0.9, 0.75
+# BM25's parameters.
+K1 = 0.9
+B = 0.75
+# Words that the lexicon lacks get hashed columns from this one on, so that they still match each other.
+FIRST_OUTSIDE = 2**31
+OUTSIDE_SHIFT = 33
 
 
 class Document(NamedTuple):
@@ -35,13 +40,15 @@ class Document(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """Columns are sorted. A word outside the lexicon has a hashed column beyond it, so it still matches."""
+    """Each row's terms, sorted by column."""
 
-    tfidf: Sparse  # of length 1
+    tfidf: Sparse  # each row has length 1
     impacts: np.ndarray  # for each value: an ad's BM25 term weight, or a request's share of its own weight
 
 
 class Lexicon(Struct):
+    """The stems that a model knows, each with a column and its rarity."""
+
     index: KeyIndex
     spellings: Strings
     idf: np.ndarray  # one more, for words outside it; 0 for a stop word
@@ -49,108 +56,127 @@ class Lexicon(Struct):
 
     @staticmethod
     def fit(tokeniser: Tokeniser, ads: Document, pages: Document) -> tuple[Lexicon, Sparse]:
-        """Holds every word met so far, with its rarity among ads and pages. Also returns the ads' counts."""
+        """Takes every word met so far, with its rarity among ads and pages. Also returns the ads' counts."""
         stop_keys = tokeniser.words([STOP_WORDS]).keys
-        spelt = {key: word for word, key in reversed(tokeniser.spelt.items())}
-        index = KeyIndex.from_keys(np.fromiter(reversed(spelt), KEY))
+        first_spellings: dict[int, str] = {}
+        for word, key in reversed(tokeniser.spelt.items()):
+            first_spellings[key] = word
+        index = KeyIndex.from_keys(np.fromiter(reversed(first_spellings), KEY))
         idf = np.ones(len(index) + 1, np.float32)
         idf[index.find(stop_keys)] = 0
-        counted = [_counts(*part.words, part.weights, index.keys, index.slots, idf) for part in (ads, pages)]
-        holding = sum(np.bincount(counts.columns, minlength=len(idf)) for counts in counted)
-        filled = [int(np.count_nonzero(np.diff(counts.offsets))) for counts in counted]
-        idf *= np.log1p((sum(filled) - holding + 0.5) / (holding + 0.5))
-        mean_length = max(float(counted[0].values.sum(dtype=float)) / max(filled[0], 1), 1.0)
-        return Lexicon(index, Strings.from_texts(reversed(spelt.values())), idf, mean_length), counted[0]
+        ad_counts = count_terms(*ads.words, ads.weights, index.arrays, idf)
+        page_counts = count_terms(*pages.words, pages.weights, index.arrays, idf)
+        frequency = np.bincount(np.append(ad_counts.columns, page_counts.columns), minlength=len(idf))
+        worded_ads = int(np.count_nonzero(np.diff(ad_counts.offsets)))
+        worded_pages = int(np.count_nonzero(np.diff(page_counts.offsets)))
+        idf *= np.log1p((worded_ads + worded_pages - frequency + 0.5) / (frequency + 0.5))
+        mean_length = max(float(ad_counts.values.sum(dtype=float)) / max(worded_ads, 1), 1.0)
+        spellings = Strings.from_texts(reversed(first_spellings.values()))
+        return Lexicon(index, spellings, idf, mean_length), ad_counts
 
     def extended(self, tokeniser: Tokeniser) -> Lexicon:
-        """With the words met since, which are as rare as can be."""
+        """Returns the lexicon with the words met since, which are as rare as can be."""
         index, numbers = self.index.extended(np.fromiter(tokeniser.spelt.values(), KEY))
-        new = {
-            number: word
-            for word, number in zip(tokeniser.spelt, numbers.tolist(), strict=True)
-            if number >= len(self)
-        }
-        idf = np.append(self.idf, np.full(len(new), self.idf[-1]))
-        return Lexicon(index, self.spellings.stacked(Strings.from_texts(new.values())), idf, self.mean_length)
+        numbered = zip(numbers.tolist(), tokeniser.spelt, strict=True)
+        new_words = {number: word for number, word in numbered if number >= len(self)}
+        idf = np.append(self.idf, np.full(len(new_words), self.idf[-1]))
+        spellings = self.spellings.stacked(Strings.from_texts(new_words.values()))
+        return Lexicon(index, spellings, idf, self.mean_length)
 
     def __len__(self) -> int:
         return len(self.index)
 
-    def terms(self, document: Document, is_ad: bool, most: int = 2**31) -> Terms:
-        """Each row's `most` heaviest terms."""
-        counts = _counts(*document.words, document.weights, self.index.keys, self.index.slots, self.idf)
-        return Terms(*_weighed(counts, self.idf, self.mean_length if is_ad else 0.0, most))
+    def spelling(self, column: int) -> str:
+        """Returns the word of a column, or "" for a column outside the lexicon."""
+        return self.spellings[column] if column < len(self) else ""
 
 
 @kernel
-def outside_column(key: Any) -> Any:
-    """Of a word, or of each of several, that the lexicon lacks."""
-    return (key >> np.uint64(33)) + np.uint64(2**31)
-
-
-@kernel
-def _counts(
+def count_terms(
     offsets: np.ndarray,
     keys: np.ndarray,
-    weights: np.ndarray,
-    known: np.ndarray,
-    slots: np.ndarray,
+    field_weights: np.ndarray,
+    lexicon: tuple[np.ndarray, np.ndarray],
     idf: np.ndarray,
 ) -> Sparse:
-    rows = (len(offsets) - 1) // len(weights)
-    out = Sparse(
-        np.zeros(rows + 1, np.uint32), np.empty(len(keys), np.uint32), np.empty(len(keys), np.float32)
-    )
-    # A term's number and its field in one integer, so that one sort brings repeats together.
+    """Counts each row's terms other than stop words, each occurrence with the weight of its field."""
+    rows = (len(offsets) - 1) // len(field_weights)
+    starts = np.zeros(rows + 1, np.uint32)
+    columns = np.empty(len(keys), np.uint32)
+    counts = np.empty(len(keys), np.float32)
+    # A term's column and its field share one integer, so that one sort brings repeats together.
     tagged = np.empty(len(keys), np.int64)
     kept = 0
     for row in range(rows):
-        count = 0
-        for field in range(len(weights)):
-            for at in range(offsets[field * rows + row], offsets[field * rows + row + 1]):
-                term = signed(slots[slot_of(known, slots, keys[at])])
+        length = 0
+        for field in range(len(field_weights)):
+            for i in range(offsets[field * rows + row], offsets[field * rows + row + 1]):
+                term = signed(number_of(lexicon, keys[i]))
                 if idf[term] > 0:
-                    term = term if term >= 0 else signed(outside_column(keys[at]))
-                    tagged[count] = term << 8 | field
-                    count += 1
-        sort_start(tagged, count)
-        for at in range(count):
-            if at == 0 or tagged[at] >> 8 != tagged[at - 1] >> 8:
-                out.columns[kept], out.values[kept] = tagged[at] >> 8, 0
+                    if term < 0:
+                        term = signed(keys[i] >> np.uint64(OUTSIDE_SHIFT)) + FIRST_OUTSIDE
+                    tagged[length] = term << 8 | field
+                    length += 1
+        sort_start(tagged, length)
+        for i in range(length):
+            if i == 0 or tagged[i] >> 8 != tagged[i - 1] >> 8:
+                columns[kept] = tagged[i] >> 8
+                counts[kept] = 0
                 kept += 1
-            out.values[kept - 1] += weights[tagged[at] & 255]
-        out.offsets[row + 1] = kept
-    return Sparse(out.offsets, out.columns[:kept], out.values[:kept])
+            counts[kept - 1] += field_weights[tagged[i] & 255]
+        starts[row + 1] = kept
+    return Sparse(starts, columns[:kept], counts[:kept])
 
 
 @kernel
-def _weighed(counts: Sparse, idf: np.ndarray, mean_length: float, most: int) -> tuple[Sparse, np.ndarray]:
-    offsets, columns, values = counts.offsets.copy(), counts.columns.copy(), counts.values.copy()
-    impacts, weights = np.empty_like(values), np.empty_like(values)
-    ranked, outside = np.empty(len(values), np.int64), len(idf) - 1
+def weigh_terms(
+    counts: Sparse, idf: np.ndarray, mean_length: float, max_terms: int, new_words: np.ndarray
+) -> Terms:
+    """Turns counts into tf-idf and impacts. `mean_length` is that of the ads, or 0 for a request.
+
+    A row with more than `max_terms` keeps its heaviest ones among the lexicon's and the `new_words`.
+    """
+    offsets = np.zeros(len(counts.offsets), np.uint32)
+    columns = np.empty(len(counts.values), np.uint32)
+    values = np.empty(len(counts.values), np.float32)
+    impacts = np.empty(len(counts.values), np.float32)
+    weights = np.empty(len(counts.values), np.float32)
+    ranks = np.empty(len(counts.values), np.int64)
+    outside = len(idf) - 1
     kept = 0
     for row in range(len(offsets) - 1):
-        start, stop = signed(counts.offsets[row]), signed(counts.offsets[row + 1])
+        start = signed(counts.offsets[row])
+        stop = signed(counts.offsets[row + 1])
         length = squares = total = 0.0
-        for at in range(start, stop):
-            count = counts.values[at]
-            weights[at] = math.log1p(count) * idf[min(counts.columns[at], outside)]
-            length, squares, total = length + count, squares + weights[at] ** 2, total + weights[at]
+        for i in range(start, stop):
+            weights[i] = math.log1p(counts.values[i]) * idf[min(counts.columns[i], outside)]
+            length += counts.values[i]
+            squares += weights[i] ** 2
+            total += weights[i]
         lightest = 0
-        if stop - start > most:
-            for at in range(start, stop):
-                ranked[at - start] = signed(weights[at] * 1e6) * (counts.columns[at] < outside)
-            sort_start(ranked, stop - start)
-            lightest = max(ranked[stop - start - most], 1)
-        full = kept + most
-        for at in range(start, stop):
-            if kept < full and signed(weights[at] * 1e6) * (counts.columns[at] < outside) >= lightest:
-                count, term = counts.values[at], counts.columns[at]
-                columns[kept], values[kept] = term, weights[at] / math.sqrt(squares)
-                if mean_length:
-                    impacts[kept] = count / (count + K1 * (1 - B + B * length / mean_length))
-                else:
-                    impacts[kept] = weights[at] / total
-                kept += 1
+        if stop - start > max_terms:
+            for i in range(start, stop):
+                ranks[i - start] = _rank(weights[i], counts.columns[i], new_words)
+            sort_start(ranks, stop - start)
+            lightest = max(ranks[stop - start - max_terms], 1)
+        full = kept + max_terms
+        for i in range(start, stop):
+            if kept == full or (lightest and _rank(weights[i], counts.columns[i], new_words) < lightest):
+                continue
+            columns[kept] = counts.columns[i]
+            values[kept] = weights[i] / math.sqrt(squares)
+            if mean_length:
+                count = counts.values[i]
+                impacts[kept] = count / (count + K1 * (1 - B + B * length / mean_length))
+            else:
+                impacts[kept] = weights[i] / total
+            kept += 1
         offsets[row + 1] = kept
-    return Sparse(offsets, columns[:kept], values[:kept]), impacts[:kept]
+    return Terms(Sparse(offsets, columns[:kept], values[:kept]), impacts[:kept])
+
+
+@leaf
+def _rank(weight: float, column: int, new_words: np.ndarray) -> int:
+    """A word that no ad can have ranks last."""
+    is_known = column < FIRST_OUTSIDE or place_in(new_words, column) >= 0
+    return signed(weight * 1e6) if is_known else 0

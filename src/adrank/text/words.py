@@ -31,6 +31,7 @@ _WORD = re.compile(
 _HAN = re.compile("[\u3400-\u9fff]")
 _SILENT = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u00ad'’]")
 _local = threading.local()
+MAX_CACHED_CHUNK = 64
 
 
 class Words(NamedTuple):
@@ -39,7 +40,7 @@ class Words(NamedTuple):
 
 
 def spellings(text: str) -> list[str]:
-    """Words in lower case and without accents. Letters and digits part: `18V` is `18` and `v`."""
+    """Returns the words in lower case and without accents. Letters and digits part: `18V` is `18` and `v`."""
     if text.isascii():
         text = text.lower().replace("'", "")
     else:
@@ -49,9 +50,12 @@ def spellings(text: str) -> list[str]:
         if len(run) < 2:
             words.append(run or word)
             continue
-        for at, character in enumerate(run):
+        for i, character in enumerate(run):
             # One Han character is often a whole word.
-            words += _HAN.findall(character) + [run[at : at + 2]] * (at + 1 < len(run))
+            if _HAN.match(character):
+                words.append(character)
+            if i + 1 < len(run):
+                words.append(run[i : i + 2])
     return words
 
 
@@ -62,6 +66,19 @@ def stem(word: str) -> str:
     return _local.stemmer.stemWord(word)
 
 
+@lru_cache(2**16)
+def stem_key(word: str) -> int:
+    return xxh3_64_intdigest(stem(word).encode())
+
+
+@lru_cache(2**14)
+def _read_chunk(chunk: str) -> tuple[dict[str, int], bytes]:
+    """Returns the key of each word of a chunk between spaces, and the keys packed in order."""
+    words = spellings(chunk)
+    keys = {word: stem_key(word) for word in words}
+    return keys, b"".join([keys[word].to_bytes(8, "little") for word in words])
+
+
 class Tokeniser(dict[str, bytes]):
     """Works out each distinct chunk between spaces once, as its words' packed keys."""
 
@@ -69,14 +86,11 @@ class Tokeniser(dict[str, bytes]):
         self.spelt: dict[str, int] = {}  # every word met: its stem's key
 
     def __missing__(self, chunk: str) -> bytes:
-        packed = []
-        for word in spellings(chunk):
-            key = self.spelt.get(word)
-            if key is None:
-                key = self.spelt[word] = xxh3_64_intdigest(stem(word).encode())
-            packed.append(key.to_bytes(8, "little"))
-        self[chunk] = joined = b"".join(packed)
-        return joined
+        read = _read_chunk if len(chunk) <= MAX_CACHED_CHUNK else _read_chunk.__wrapped__
+        keys, packed = read(chunk)
+        self.spelt.update(keys)
+        self[chunk] = packed
+        return packed
 
     def words(self, texts: Iterable[str]) -> Words:
         keys_of_chunk = self.__getitem__

@@ -15,7 +15,7 @@ from adrank.core.cluster import current, fetched
 from adrank.core.mapped import MappedArrays, release_mapped, releasing
 from adrank.core.ragged import INDEX, Sparse, take_runs
 from adrank.core.threads import ahead, thread_map
-from adrank.features.encoding import EncodedTables
+from adrank.features.encoded import EncodedTables
 from adrank.features.features import Features
 from adrank.features.position import PositionTerms
 from adrank.learn.design import SHARD_ROWS, Design, Shard

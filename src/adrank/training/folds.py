@@ -15,7 +15,7 @@ import numpy as np
 from adrank.core.batch import Batch
 from adrank.core.calendar import DAY
 from adrank.core.keys import KEY
-from adrank.features.encoding import EncodedTables
+from adrank.features.encoded import EncodedTables
 from adrank.features.features import Features
 from adrank.io.clicklog.stream import Stream
 from adrank.io.clicklog.watermark import Watermark

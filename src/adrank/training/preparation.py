@@ -12,7 +12,8 @@ from adrank.core.ragged import INDEX
 from adrank.core.table import Table
 from adrank.core.threads import both
 from adrank.features.documents import ad_document
-from adrank.features.encoding import BLANK, NOBODY, EncodedTables, EntityTable, Vocabulary, query_table
+from adrank.features.encoded import BLANK, NOBODY, EncodedTables, EntityTable
+from adrank.features.encoding import Vocabulary, query_table
 from adrank.features.friends import Friends
 from adrank.io import checks
 from adrank.io.clicklog.shards import ClickLog
@@ -41,7 +42,7 @@ class TrainingData:
     ads: Table  # the inventory: the first rows of `encoded_tables.ad`, followed there by NOBODY's
     ads_are_listed: bool  # whether they come from a table of ads, and not from the log
     vocabulary: Vocabulary
-    catalogs: dict[str, EntityTable]
+    entities: dict[str, EntityTable]
     site_names: list[str]
     encoded_tables: EncodedTables
     has_lists: bool
@@ -69,7 +70,7 @@ def prepare(
     say("Reading")
     user_options = reading
     if old:
-        reading = old.reading.changed(reading)
+        reading = old.read_options.changed(reading)
     sources, reading, served_pages = from_servers(sources, reading, afresh=not old)
     category_paths = [] if sources.taxonomy is None else read_taxonomy(sources.taxonomy, reading.encoding)
     tables, frames = _read_entity_tables(sources, reading)
@@ -105,9 +106,9 @@ def prepare(
     tables["ad"] = ads.stacked(NOBODY)
     if stream:
         tables["ad"] = _with_logged_ads(tables["ad"], stream, ads_are_listed)
-    old_catalogs = old.catalogs if old else {}
-    kept_catalogs = {side: catalog for side, catalog in old_catalogs.items() if side not in tables}
-    indexes = _add_logged_ids(tables, stream, kept_catalogs, table_of(served_pages))
+    old_entities = old.entities if old else {}
+    kept_entities = {side: table for side, table in old_entities.items() if side not in tables}
+    indexes = _add_logged_ids(tables, stream, kept_entities, table_of(served_pages))
     tables["query"] = query_table(stream.logs.queries if stream else [""])
     tables["context"] = stream.contexts if stream else BLANK
 
@@ -116,14 +117,14 @@ def prepare(
         # The log added rows, so the ads must be tokenised again.
         documents.clear()
     if old:
-        vocabulary, encoded_tables = carry_vocabulary(old, tables, kept_catalogs)
+        vocabulary, encoded_tables = carry_vocabulary(old, tables, kept_entities)
     else:
         batch = stream.sample if stream else Batch.empty()
         vocabulary, encoded_tables = fit_vocabulary(
             tables, batch, tokeniser, documents, sources, category_paths
         )
     first_position = stream.logs.spool.first_position if stream else 1
-    catalogs = {
+    entities = {
         side: EntityTable(index=index, encoded=getattr(encoded_tables, side))
         for side, index in indexes.items()
     }
@@ -134,11 +135,11 @@ def prepare(
         ads=ads,
         ads_are_listed=ads_are_listed,
         vocabulary=vocabulary,
-        catalogs=catalogs,
+        entities=entities,
         site_names=tables["site"].ids.tolist(),
         encoded_tables=encoded_tables,
         has_lists=bool(stream and stream.logs.has_lists),
-        retrieval=old.sources if old else list(sources.retrieval),
+        retrieval=old.retrieval.sources if old else list(sources.retrieval),
         friends=friends,
     )
 
@@ -177,7 +178,7 @@ def _read_log(
     spool = Spool(sources.log, reading, clicks=sources.clicks, ad_features=frozenset(ad_kinds))
     watermark = None
     if old:
-        watermark = old.seen or Watermark.nothing()
+        watermark = old.watermark or Watermark.nothing()
     return Stream(ClickLog(spool, sources.negative_rate), max_rows, watermark)
 
 
@@ -194,7 +195,7 @@ def _logged_ads(stream: Stream, old: ModelArtifact | None) -> Table:
         return ads
     inventory = old.inventory
     ads = ads.stacked(_unknown_rows(inventory.ads, KeyIndex.from_keys(ads.keys)))
-    return ads.filled_from(inventory.ads, inventory.catalog.index.find(ads.keys)).in_order()
+    return ads.filled_from(inventory.ads, inventory.entities.index.find(ads.keys)).in_order()
 
 
 def _with_logged_ads(ads: Table, stream: Stream, ads_are_listed: bool) -> Table:
@@ -216,7 +217,7 @@ def _with_logged_ads(ads: Table, stream: Stream, ads_are_listed: bool) -> Table:
 def _add_logged_ids(
     tables: dict[str, Table],
     stream: Stream | None,
-    kept_catalogs: dict[str, EntityTable],
+    kept_entities: dict[str, EntityTable],
     served_pages: Table,
 ) -> dict[str, KeyIndex]:
     """Completes the tables of users, pages and sites, and points the log's requests at their rows.
@@ -230,7 +231,7 @@ def _add_logged_ids(
     for side, ids in logged_ids.items():
         table = tables.get(side, Table.from_ids([]))
         logged = Table.from_ids(ids)
-        index = kept_catalogs[side].index if side in kept_catalogs else KeyIndex.from_keys(table.keys)
+        index = kept_entities[side].index if side in kept_entities else KeyIndex.from_keys(table.keys)
         additions = [served_pages, logged] if side == "page" else [logged]
         for addition in additions:
             table = table.stacked(_unknown_rows(addition, index))

@@ -34,7 +34,7 @@ class Sources:
     pages: Source | None = None
     clicks: Source | None = None
     negative_rate: float = 1.0
-    retrieval: Sequence[str] = tuple(DEFAULT_SOURCES)
+    retrieval: Sequence[str] = DEFAULT_SOURCES
     embeddings: str | None = None
     taxonomy: Source | None = None
     extractor: Extractor | str | os.PathLike[str] | None = None
@@ -104,10 +104,12 @@ def _like_serving_model(state: State, sources: Sources, reading: ReadOptions) ->
     model = serving_model(state)
     if not model:
         return reading
-    table_kinds = {table["kind"] for table in model.summary["tables"]}
+    table_kinds = {table["kind"] for table in model.artifact.summary["tables"]}
     for kind in table_kinds.intersection(["users", "pages"]):
         if getattr(sources, kind) is None:
             warn("The model that serves had a table of %s. Give --%s, or the new one knows less.", kind, kind)
-    serving = model.artifact.reading
-    kinds = {name: kind for name, kind in serving.kinds.items() if name.startswith("log.") or not sources.ads}
+    serving = model.artifact.read_options
+    kinds = {
+        name: kind for name, kind in serving.kinds.items() if name.startswith("log.") or sources.ads is None
+    }
     return replace(reading, features=reading.features or serving.features, kinds=kinds)

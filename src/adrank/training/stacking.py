@@ -8,10 +8,10 @@ import numpy as np
 from adrank.core.batch import Batch
 from adrank.core.mapped import release_mapped
 from adrank.core.progress import say
+from adrank.core.sums import weighted_sum
 from adrank.learn.boosting import TreeRows, grow
 from adrank.learn.forest import Trees
 from adrank.metrics.clicks import log_losses, sigmoid
-from adrank.models.scorer import weighted_sum
 from adrank.training.calibration import Calibration
 from adrank.training.examples import Examples
 from adrank.training.linear import LinearModel, fit_linear

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from adrank.core.batch import Batch
 from adrank.core.progress import say
-from adrank.features.encoding import EncodedTables
+from adrank.features.encoded import EncodedTables
 from adrank.features.position import DEPTH_COLUMN, PositionTerms
 from adrank.learn.newton import newton_step
 from adrank.learn.objective import Objective
@@ -44,7 +44,7 @@ def updated(old: ModelArtifact, prepared: TrainingData) -> tuple[Predictor, dict
     tables = prepared.encoded_tables
     predictor = _with_new_sites(old.predictor, site_count=len(tables.site.keys))
     say("Counting %s new rows", f"{stream.rows:,}")
-    history = Continuation(predictor.features, stream, tables, old.seen)
+    history = Continuation(predictor.features, stream, tables, old.watermark)
     examples = make_examples(history, PositionTerms.from_batch(stream.sample), folds=1, counted_folds=1)
 
     updater = _Updater(

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from adrank.core.batch import Batch
 from adrank.core.table import Table
 from adrank.core.threads import thread_map
-from adrank.features.categories import fit_families
+from adrank.features.categories import fit_category_sets
 from adrank.features.documents import KeywordFinder, ad_document, page_document
-from adrank.features.encoding import EncodedTables, Encoder, EntityTable, Vocabulary
+from adrank.features.encoded import EncodedTables, EntityTable
+from adrank.features.encoding import Encoder, Vocabulary
 from adrank.keywords.extractor import Demand, Extractor
 from adrank.models.artifact import ModelArtifact
 from adrank.text.embeddings import Embeddings
@@ -44,14 +45,16 @@ def fit_vocabulary(
     }
     vectors = _word_vectors(sources, documents["ad"])
     queries = tables["query"].ids.tolist()
-    language, documents["query"] = Language.fit(documents["ad"], documents["page"], queries, vectors)
+    language = Language.fit(documents["ad"], documents["page"], queries, vectors)
     vocabulary = Vocabulary(language=language, encoders={}, keywords=finder)
 
     sides = EncodedTables._fields
+    corrected = list(map(language.corrector.corrected, queries))
+    documents["query"] = Document.from_fields([corrected], [1.0], Tokeniser())
     side_texts = thread_map(lambda side: vocabulary.read(side, tables[side], documents.get(side)), sides)
     texts = dict(zip(sides, side_texts, strict=True))
     if paths or "categories" in sources.retrieval:
-        vocabulary.families = fit_families(tables["ad"], texts["ad"].vectors, paths, language)
+        vocabulary.category_sets = fit_category_sets(tables["ad"], texts["ad"].vectors, paths, language)
     categorised = {side: vocabulary.categorised(tables[side], texts[side]) for side in sides}
     for side in sides:
         # A query's category only counts where an ad shares it.
@@ -86,7 +89,7 @@ def carry_vocabulary(
 ) -> tuple[Vocabulary, EncodedTables]:
     """Extends a model's vocabulary by the ads' new words, and returns it with the encoded tables.
 
-    On a side that has a `kept` catalog, the catalog's rows come before the table's.
+    On a side that has `kept` entities, their rows come before the table's.
     """
     document = ad_document(tables["ad"], Tokeniser())
     language = old.vocabulary.language.extended(document.tokeniser)
@@ -95,7 +98,7 @@ def carry_vocabulary(
         side: vocabulary.encode(side, table, document if side == "ad" else None)
         for side, table in tables.items()
     }
-    for side, catalog in kept.items():
-        known_rows = catalog.encoded.head(len(catalog.index))
+    for side, entities in kept.items():
+        known_rows = entities.encoded.head(len(entities.index))
         encoded[side] = known_rows.stacked(encoded[side])
     return vocabulary, EncodedTables(**encoded)

@@ -26,6 +26,8 @@ def spend_table(rows: list[dict[str, Any]], columns: list[str], zone: str) -> Te
             return number(row[column], _NUMBER_SPECS[column])
         return row[column] or ""
 
+    # Names come before numbers.
+    columns = sorted(columns, key=lambda column: column in _NUMBER_SPECS)
     return TextTable(
         title=f"Spend, in days of {zone}",
         headers=[column.replace("_", " ") for column in columns],

@@ -1,146 +1,234 @@
 """The ledger's database, SQLite or PostgreSQL. Writers take turns, so a transaction sees all before it."""
 
 import sqlite3
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from importlib.resources import files
-from itertools import chain
+import weakref
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from itertools import batched
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Executable, Row, Table, create_engine, inspect, select, text
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.pool import QueuePool
 
 from adrank.core.errors import InputError, Unavailable
 from adrank.io.atomic import locked
+from adrank.io.database import schema
 
-FORMAT_VERSION = 1
-WAIT_SECONDS, ROWS_A_STATEMENT = 10, 500
-# Any number, the same for all who write.
+WAIT_SECONDS = 10
+KEPT_CONNECTIONS = 4
+KEYS_A_STATEMENT = 500
+# Any number would do, as long as all who write use the same.
 _POSTGRES_LOCK = int.from_bytes(b"adrank")
+_SQLITE_SETTINGS = """
+    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+    PRAGMA cache_size = -32000; PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 8000;
+"""
+_COUNTERS = select(schema.counters)
+_NEXT_SEQ = schema.counters.update().values(seq=schema.counters.c.seq + 1).returning(*schema.counters.c)
 
-Row = Sequence[Any]
+
+class Counters(NamedTuple):
+    seq: int  # the last transaction
+    generation: int  # of the inventory
+    catalog_seq: int  # the last transaction that changed ads or campaigns
 
 
 def is_postgres(address: str | Path) -> bool:
     return isinstance(address, str) and address.startswith(("postgresql://", "postgres://"))
 
 
+class Reader:
+    """Runs statements on one connection."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def rows(self, statement: Executable, **parameters: Any) -> Sequence[Row]:
+        return self.connection.execute(statement, parameters).all()
+
+    def rows_among(self, statement: Executable, keys: Collection[Any], **parameters: Any) -> list[Row]:
+        """Runs a statement that has the expanding parameter `keys`, for any number of keys."""
+        parts = batched(keys, KEYS_A_STATEMENT, strict=False)
+        return [row for part in parts for row in self.rows(statement, keys=part, **parameters)]
+
+    def counters(self) -> Counters:
+        return Counters(*self.rows(_COUNTERS)[0])
+
+
+class Transaction(Reader):
+    """The one transaction that writes at this moment. `seq` is its number."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self.before = Counters(*self.rows(_NEXT_SEQ)[0])
+        self.seq = self.before.seq
+
+    def run(self, statement: Executable, **parameters: Any) -> int:
+        """Returns how many rows it changed."""
+        return self.connection.execute(statement, parameters).rowcount
+
+    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self.connection.execute(table.insert(), rows)
+
+    def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], summed: Collection[str] = ()) -> None:
+        """Inserts rows. Where a key is there, the `summed` columns are added to and the others are set."""
+        if rows:
+            self.connection.execute(self.upserting(table, tuple(rows[0]), tuple(summed)), rows)
+
+    def upserting(self, table: Table, columns: tuple[str, ...], summed: tuple[str, ...]) -> Any:
+        return _upserting(self.connection.dialect.name, table, columns, summed)
+
+    def note_catalog_change(self) -> None:
+        self.run(schema.counters.update(), catalog_seq=self.seq)
+
+
+@cache
+def _upserting(dialect: str, table: Table, columns: tuple[str, ...], summed: tuple[str, ...]) -> Any:
+    statement: Any = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    values = {
+        name: table.c[name] + statement.excluded[name] if name in summed else statement.excluded[name]
+        for name in columns
+        if not table.c[name].primary_key
+    }
+    return statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=values)
+
+
 class Database:
-    """Each thread has its own connection, which is made again after a failure. Statements use `?`."""
-
     def __init__(self, address: str | Path) -> None:
-        self.address, self.shared, self._local = address, is_postgres(address), threading.local()
-        self._driver: Any = sqlite3
+        self.address = address
+        self.shared = is_postgres(address)
         if self.shared:
-            try:
-                import psycopg
-            except ImportError as error:
-                raise InputError("PostgreSQL needs the extra postgres: pip install '.[postgres]'.") from error
-            self._driver = psycopg
-
-    def _connect(self) -> Any:
-        if self.shared:
-            limits = {"connect_timeout": 2, "tcp_user_timeout": 1000 * WAIT_SECONDS, "keepalives_idle": 5}
-            connection = self._driver.connect(self.address, autocommit=True, prepare_threshold=None, **limits)
-            for limit in ("lock_timeout", "idle_in_transaction_session_timeout"):
-                connection.execute(f"SET {limit} = '{WAIT_SECONDS}s'")
-            if connection.execute("SHOW synchronous_commit").fetchone()[0] == "off":
-                connection.execute("SET synchronous_commit = on")
-            return connection
-        connection = sqlite3.connect(self.address, WAIT_SECONDS, isolation_level=None, cached_statements=512)
-        connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON"
+            _require_psycopg()
+        self._engine = create_engine(
+            "postgresql+psycopg://" if self.shared else "sqlite://",
+            creator=partial(_connect_to_postgres if self.shared else _connect_to_sqlite, address),
+            poolclass=QueuePool,
+            pool_size=KEPT_CONNECTIONS,
+            max_overflow=-1,
+            pool_use_lifo=True,
+            pool_pre_ping=self.shared,
         )
-        connection.executescript("PRAGMA cache_size = -32000; PRAGMA journal_size_limit = 67108864")
-        connection.execute("PRAGMA wal_autocheckpoint = 8000")
-        return connection
+        # Many rows go in one statement, because each statement waits for the interpreter's lock.
+        self._engine.dialect.use_insertmanyvalues_wo_returning = not self.shared
+        weakref.finalize(self, self._engine.dispose)
 
     def close(self) -> None:
-        if connection := self._local.__dict__.pop("connection", None):
-            with suppress(self._driver.Error):
-                connection.close()
-
-    def run(self, sql: str, *values: Any) -> list[Any]:
-        try:
-            if not hasattr(self._local, "connection"):
-                self._local.connection = self._connect()
-            cursor = self._local.connection.execute(sql.replace("?", "%s") if self.shared else sql, values)
-            return cursor.fetchall() if cursor.description else []
-        except self._driver.Error as error:
-            self.close()
-            raise Unavailable(f"The ledger is unavailable ({str(error).strip().splitlines()[0]}).") from error
-
-    def among(self, sql: str, keys: Sequence[Any]) -> list[Any]:
-        """`sql` has `{}` where the list of keys goes."""
-        parts = (keys[at : at + ROWS_A_STATEMENT] for at in range(0, len(keys), ROWS_A_STATEMENT))
-        return [row for part in parts for row in self.run(sql.format(",".join("?" * len(part))), *part)]
-
-    def insert(self, table: str, rows: Sequence[Row], on_conflict: str = "") -> None:
-        """Many rows a statement: each statement is a round trip, or a wait for the interpreter's lock."""
-        for at in range(0, len(rows), ROWS_A_STATEMENT):
-            part = rows[at : at + ROWS_A_STATEMENT]
-            values = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
-            ending = on_conflict and f"ON CONFLICT {on_conflict}"
-            self.run(f"INSERT INTO {table} VALUES {values} {ending}", *chain.from_iterable(part))
+        """Closes the idle connections. The next statement opens a new one."""
+        self._engine.dispose()
 
     @contextmanager
-    def _transaction(self, *opening: str) -> Iterator[None]:
+    def _connection(self, begin: str = "") -> Iterator[Connection]:
+        """Without `begin`, each statement is a transaction of its own."""
         try:
-            for statement in opening:
-                self.run(statement)
-            yield
-            self.run("COMMIT")
-        except BaseException:
-            # Closing rolls back, even where the connection is broken.
-            self.close()
-            raise
+            with self._engine.connect() as connection:
+                if begin:
+                    connection.exec_driver_sql(begin)
+                yield connection
+                connection.commit()
+        except DBAPIError as error:
+            raise Unavailable(
+                f"The ledger is unavailable ({str(error.orig).strip().splitlines()[0]})."
+            ) from error
 
-    def reading(self) -> Any:
+    @contextmanager
+    def reading(self) -> Iterator[Reader]:
         """All that is read inside it is of one moment."""
-        return self._transaction("BEGIN ISOLATION LEVEL REPEATABLE READ" if self.shared else "BEGIN")
+        with self._connection(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ" if self.shared else "BEGIN"
+        ) as connection:
+            yield Reader(connection)
+
+    def rows(self, statement: Executable, **parameters: Any) -> Sequence[Row]:
+        with self._connection() as connection:
+            return Reader(connection).rows(statement, **parameters)
+
+    def counters(self) -> Counters:
+        return Counters(*self.rows(_COUNTERS)[0])
 
     @contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        if self.shared:
-            lock = f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})"
-            with self._transaction(f"BEGIN ISOLATION LEVEL READ COMMITTED; {lock}"):
-                yield
-        else:
-            # SQLite's own waiting is by ever longer sleeps, in which one worker can starve.
-            with locked(Path(f"{self.address}-turn")), self._transaction("BEGIN IMMEDIATE"):
-                yield
+    def exclusive(self) -> Iterator[Connection]:
+        """A transaction that no other writer runs beside."""
+        with ExitStack() as stack:
+            if self.shared:
+                begin = (
+                    f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})"
+                )
+            else:
+                # SQLite's own waiting is by ever longer sleeps, in which one worker can starve.
+                stack.enter_context(locked(Path(f"{self.address}-turn")))
+                begin = "BEGIN IMMEDIATE"
+            yield stack.enter_context(self._connection(begin))
 
     @contextmanager
-    def writing(self) -> Iterator[int]:
-        """Yields the transaction's number. It is durable once the block has ended."""
-        with self._exclusive():
-            yield self.run("UPDATE counters SET seq = seq + 1 RETURNING seq")[0][0]
-
-    def counters(self) -> tuple[int, int]:
-        """The last transaction, and the inventory's generation."""
-        return self.run("SELECT seq, generation FROM counters")[0]
+    def writing(self) -> Iterator[Transaction]:
+        """The transaction is durable once the block has ended."""
+        with self.exclusive() as connection:
+            yield Transaction(connection)
 
     def settings(self) -> dict[str, str]:
-        settings = dict(self.run("SELECT name, value FROM settings"))
-        if int(settings["format"]) > FORMAT_VERSION:
+        settings = {row.name: row.value for row in self.rows(select(schema.settings))}
+        if int(settings["format"]) > schema.FORMAT_VERSION:
             raise InputError(
                 f"The ledger has format version {settings['format']}, newer than this adrank's "
-                f"{FORMAT_VERSION}. Upgrade adrank."
+                f"{schema.FORMAT_VERSION}. Upgrade adrank."
             )
         return settings
 
     def create(self, settings: dict[str, str]) -> None:
-        """Leaves a ledger that is already there as it is."""
-        exists = "SELECT 1 FROM sqlite_master WHERE name = 'counters'"
-        with self._exclusive():
-            if self.run("SELECT 1 WHERE to_regclass('counters') IS NOT NULL" if self.shared else exists):
+        """Makes the tables, unless a ledger is there already."""
+        with self.exclusive() as connection:
+            if inspect(connection).has_table(schema.counters.name):
                 return
-            lines = files("adrank.io.database").joinpath("schema.sql").read_text("utf-8").splitlines()
-            for statement in filter(
-                str.strip, " ".join(line.partition("--")[0] for line in lines).split(";")
-            ):
-                self.run(statement.replace("WITHOUT ROWID", "") if self.shared else statement)
-            self.insert("settings", list((settings | {"format": str(FORMAT_VERSION)}).items()))
+            schema.metadata.create_all(connection)
+            connection.execute(schema.counters.insert(), {"seq": 0, "generation": 0})
+            settings = settings | {"format": str(schema.FORMAT_VERSION)}
+            rows = [{"name": name, "value": value} for name, value in settings.items()]
+            connection.execute(schema.settings.insert(), rows)
 
     def copy_to(self, path: Path) -> None:
-        """Of SQLite: one moment's copy, while others write."""
-        self.run("VACUUM INTO ?", str(path))
+        """Copies an SQLite ledger as it is at one moment, while others write."""
+        with self._connection() as connection:
+            connection.execute(text("VACUUM INTO :path"), {"path": str(path)})
+
+
+def _require_psycopg() -> None:
+    try:
+        import psycopg  # noqa: F401
+    except ImportError as error:
+        raise InputError("PostgreSQL needs the extra postgres: pip install '.[postgres]'.") from error
+
+
+def _connect_to_postgres(address: Any) -> Any:
+    import psycopg
+
+    connection = psycopg.connect(
+        address,
+        autocommit=True,
+        prepare_threshold=None,
+        connect_timeout=2,
+        tcp_user_timeout=1000 * WAIT_SECONDS,
+        keepalives_idle=5,
+    )
+    connection.execute(
+        f"SET lock_timeout = '{WAIT_SECONDS}s'; SET idle_in_transaction_session_timeout = '{WAIT_SECONDS}s';"
+        "SELECT set_config('synchronous_commit', 'on', false) "
+        "WHERE current_setting('synchronous_commit') = 'off'"
+    )
+    return connection
+
+
+def _connect_to_sqlite(path: Any) -> Any:
+    connection = sqlite3.connect(
+        path, timeout=WAIT_SECONDS, isolation_level=None, check_same_thread=False, cached_statements=512
+    )
+    try:
+        connection.executescript(_SQLITE_SETTINGS)
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection

@@ -1,0 +1,180 @@
+"""What changes every second: bids, status, dates, budgets and spend, as arrays that are updated in place."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from adrank.catalog.ids import advertiser_keys, campaign_keys
+from adrank.catalog.terms import AD_TERMS, CAMPAIGN_COLUMNS, CampaignTerms
+from adrank.core.kernels import kernel, leaf, signed
+from adrank.core.keyed import KeyedArrays, KeyedRecords
+from adrank.core.keys import keys_of, number_of
+from adrank.core.money import NO_MONEY, UNLIMITED
+from adrank.core.packed import Packed, pack
+from adrank.core.ragged import owners_of
+from adrank.core.table import Table, is_missing
+from adrank.io.rows import TableRow
+from adrank.io.schema import is_active
+
+if TYPE_CHECKING:
+    from adrank.catalog.advertisers import Advertiser
+
+# The bits of an ad's flags. A repriced ad has another bid than when the lists were put in order of merit.
+PAUSED, REMOVED, REPRICED, DATED = 1, 2, 4, 8
+MAX_CAP = 2**31 - 1
+_DEFAULT_CAMPAIGN = {
+    "start": -np.inf,
+    "end": np.inf,
+    "bid": NO_MONEY,
+    "frequency_cap": 0,
+    "daily_budget": UNLIMITED,
+    "total_budget": UNLIMITED,
+    "spent_today": 0,
+    "spent": 0,
+    "paused": False,
+}
+# `funds` is the balance of an advertiser that is prepaid.
+_DEFAULT_ADVERTISER = {"funds": UNLIMITED, "paused": False}
+
+
+class Delivery(NamedTuple):
+    """The ads' own terms, and the keys of those that they belong to."""
+
+    flags: np.ndarray  # uint8
+    bids: np.ndarray  # int64 with NO_MONEY
+    periods: np.ndarray  # (ads, 2): start and end, or NaN
+    caps: np.ndarray  # int32; 0 is no cap
+    ads: np.ndarray
+    campaigns: np.ndarray
+    advertisers: np.ndarray
+
+    @staticmethod
+    def columns() -> list[str]:
+        return [*AD_TERMS, "advertiser_id", "campaign_id"]
+
+    @staticmethod
+    def from_ads(ads: Table) -> Delivery:
+        blank = np.full(len(ads), np.nan)
+        periods = np.column_stack([ads.numbers.get(name, blank) for name in ("start", "end")])
+        caps = np.nan_to_num(ads.numbers.get("frequency_cap", blank))
+        flags = PAUSED * _is_paused(ads, "status") + DATED * ~np.isnan(periods).all(axis=1)
+        return Delivery(
+            flags=flags.astype(np.uint8),
+            bids=ads.numbers.get("bid", np.full(len(ads), NO_MONEY)).copy(),
+            periods=periods,
+            caps=np.minimum(caps, MAX_CAP).astype(np.int32),
+            ads=ads.keys,
+            campaigns=campaign_keys(ads),
+            advertisers=advertiser_keys(ads),
+        )
+
+    def update(self, row: int, ad: TableRow) -> None:
+        """Takes over an ad's status, dates and cap. What is the same is not written, and so stays shared."""
+        period = [ad.numbers.get(name, np.nan) for name in ("start", "end")]
+        is_dated = "start" in ad.numbers or "end" in ad.numbers
+        if is_dated and not np.array_equal(self.periods[row], period, equal_nan=True):
+            self.periods[row] = period
+        flags = self.flags.item(row) & REPRICED | PAUSED * is_paused(ad.first("status")) | DATED * is_dated
+        cap = min(int(ad.numbers.get("frequency_cap", 0)), MAX_CAP)
+        for array, value in ((self.flags, flags), (self.caps, cap)):
+            if array.item(row) != value:
+                array[row] = value
+
+
+def is_paused(status: str | None) -> bool:
+    return status is not None and is_active(status) is False
+
+
+def _is_paused(table: Table, column: str) -> np.ndarray:
+    paused = np.zeros(len(table), bool)
+    if statuses := table.labels.get(column):
+        by_name = np.array(list(map(is_paused, statuses.names.tolist())), bool)
+        paused[owners_of(statuses.offsets)] = by_name[statuses.codes]
+    return paused
+
+
+class AccountArrays(NamedTuple):
+    campaigns: KeyedArrays
+    advertisers: KeyedArrays
+
+
+class Accounts:
+    """The terms and spend of campaigns, and the funds of advertisers. Those that it lacks have no limits."""
+
+    def __init__(self) -> None:
+        self.campaigns = KeyedRecords(_DEFAULT_CAMPAIGN)
+        self.advertisers = KeyedRecords(_DEFAULT_ADVERTISER)
+        self._pack()
+
+    @staticmethod
+    def from_terms(terms: CampaignTerms) -> Accounts:
+        """Returns the accounts of campaigns that have spent nothing yet."""
+        accounts = Accounts()
+        columns = {"paused": _is_paused(terms.table, CAMPAIGN_COLUMNS["status"])}
+        for field, column in CAMPAIGN_COLUMNS.items():
+            if (values := terms.table.numbers.get(column)) is not None:
+                columns[field] = np.where(is_missing(values), _DEFAULT_CAMPAIGN[field], values)
+        accounts.set_campaigns(terms.keys, columns)
+        return accounts
+
+    def set_campaigns(self, keys: np.ndarray, columns: dict[str, Any]) -> None:
+        """Each column has a value for each key. None stands for no limit, no date or no bid."""
+        if self.campaigns.set(keys, columns):
+            self._pack()
+
+    def set_advertisers(self, keys: np.ndarray, columns: dict[str, Any]) -> None:
+        if self.advertisers.set(keys, columns):
+            self._pack()
+
+    def follow_advertisers(self, records: list[Advertiser]) -> None:
+        columns = {
+            "funds": [advertiser.funds for advertiser in records],
+            "paused": [is_paused(advertiser.status) for advertiser in records],
+        }
+        self.set_advertisers(keys_of(advertiser.id for advertiser in records), columns)
+
+    def start_day(self) -> None:
+        self.campaigns.records["spent_today"] = 0
+
+    def _pack(self) -> None:
+        self.packed = pack(AccountArrays(self.campaigns.arrays, self.advertisers.arrays))
+
+
+@leaf
+def record_number(table: KeyedArrays, keys: np.ndarray, ad: int) -> int:
+    """Returns where the record of an ad's campaign or advertiser is. -1 is the default record."""
+    return number_of(table.lookup, keys[ad]) if len(table.records) > 1 else -1
+
+
+@leaf
+def bid_of(delivery: Delivery, accounts: AccountArrays, ad: int) -> int:
+    """Returns an ad's own bid, or else its campaign's, or else NO_MONEY."""
+    if delivery.bids[ad] != NO_MONEY:
+        return delivery.bids[ad]
+    return accounts.campaigns.records[record_number(accounts.campaigns, delivery.campaigns, ad)]["bid"]
+
+
+@leaf
+def budget_left(campaign: np.void) -> int:
+    left_today = campaign["daily_budget"] - campaign["spent_today"]
+    return min(left_today, campaign["total_budget"] - campaign["spent"])
+
+
+@kernel
+def offers(
+    packed_delivery: Packed[Delivery], packed_accounts: Packed[AccountArrays], ads: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the ads' full bids, their bids within what is left to spend, and their advertisers."""
+    delivery = packed_delivery.value
+    accounts = packed_accounts.value
+    full = np.empty(len(ads), np.int64)
+    limited = np.empty(len(ads), np.int64)
+    advertisers = np.empty(len(ads), np.uint64)
+    for i in range(len(ads)):
+        ad = signed(ads[i])
+        campaign = accounts.campaigns.records[record_number(accounts.campaigns, delivery.campaigns, ad)]
+        wallet = accounts.advertisers.records[record_number(accounts.advertisers, delivery.advertisers, ad)]
+        full[i] = bid_of(delivery, accounts, ad)
+        limited[i] = min(full[i], budget_left(campaign), wallet["funds"])
+        advertisers[i] = delivery.advertisers[ad]
+    return full, limited, advertisers

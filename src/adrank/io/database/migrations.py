@@ -1,0 +1,190 @@
+"""Brings a ledger from each format to the next, in one transaction.
+
+A step may use the tables of `schema.py` only while they are still as its format has them.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import sqlalchemy as sql
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
+from sqlalchemy import Connection
+
+from adrank.core.keys import as_signed, key_of
+from adrank.core.table import Table
+from adrank.io import container
+from adrank.io.database import schema
+from adrank.io.database.connection import Database
+from adrank.io.rows import StoredAds, TableRow
+from adrank.io.schema import free_name
+
+_STAND_IN = "\x1f"
+_BUDGETS_1 = sql.table("budgets", *map(sql.column, ("campaign", "daily", "total")))
+_VIEWS_1 = sql.table("views", *map(sql.column, ("viewer", "ad", "day", "count", "cap", "seq")))
+# A token lasts a day, so it may still be billed against either of this many days.
+_OPEN_DAYS = 2
+
+
+def migrate(database: Database) -> None:
+    stored_format = schema.settings.c.name == "format"
+    with database.exclusive() as connection:
+        version = int(
+            connection.execute(sql.select(schema.settings.c.value).where(stored_format)).scalar_one()
+        )
+        for step in range(version, schema.FORMAT_VERSION):
+            _STEPS[step](connection, Operations(MigrationContext.configure(connection)))
+        connection.execute(
+            schema.settings.update().where(stored_format), {"value": str(schema.FORMAT_VERSION)}
+        )
+
+
+def _to_format_2(connection: Connection, operations: Operations) -> None:
+    """Advertisers and campaigns become records, and a campaign's id is now unique within its advertiser."""
+    budgets = {row.campaign: row for row in connection.execute(sql.select(_BUDGETS_1))}
+    views = [row._asdict() for row in connection.execute(sql.select(_VIEWS_1))]
+    for name in ("budgets", "spent", "views"):
+        operations.drop_table(name)
+    for table, name, kind, default in (
+        ("counters", "catalog_seq", sql.BigInteger, "0"),
+        ("inventory", "checksum", sql.Text, ""),
+        ("edits", "text_seq", sql.BigInteger, "0"),
+        ("entries", "from_balance", sql.BigInteger, "0"),
+    ):
+        operations.add_column(table, sql.Column(name, kind, nullable=False, server_default=default))
+    schema.metadata.create_all(connection)
+    connection.execute(schema.counters.update().values(catalog_seq=schema.counters.c.seq))
+    for view in views:
+        view["subject"] = as_signed(key_of(view.pop("ad")))
+    _insert(connection, schema.views, views)
+    _recount_spend(connection)
+    _make_records(connection, _convert_ads(connection), budgets)
+
+
+def _insert(connection: Connection, table: sql.Table, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        connection.execute(table.insert(), rows)
+
+
+def _recount_spend(connection: Connection) -> None:
+    """Format 1 had spend by campaign id alone, but its totals also name the advertiser."""
+    totals = sql.union_all(sql.select(schema.totals), sql.select(schema.unsummed)).subquery()
+    is_stand_in = totals.c.advertiser.startswith(_STAND_IN) | totals.c.campaign.startswith(_STAND_IN)
+    advertiser = sql.case((is_stand_in, ""), else_=totals.c.advertiser).label("advertiser")
+    for day in (totals.c.day, sql.literal(schema.ALL_TIME)):
+        rows = sql.select(advertiser, totals.c.campaign, day.label("day"), totals.c.spend).subquery()
+        owner = (rows.c.advertiser, rows.c.campaign, rows.c.day)
+        sums = sql.select(*owner, sql.func.sum(rows.c.spend), sql.literal(0), sql.literal(0)).group_by(*owner)
+        connection.execute(schema.spent.insert().from_select(schema.spent.columns.keys(), sums))
+
+
+def _convert_ads(connection: Connection) -> dict[str, tuple[str, str]]:
+    """Takes budgets out of the stored ads, and returns each live ad's advertiser and campaign."""
+    owners = {}
+    for generation, data, _ in connection.execute(sql.select(schema.inventory)).all():
+        stored = container.from_bytes(bytearray(data), StoredAds, container.ADS, "The ledger")[0]
+        ads = stored.table
+        names = zip(ads.texts("advertiser_id"), ads.texts("campaign_id"), strict=True)
+        owners = dict(zip(ads.ids.tolist(), names, strict=True))
+        stored.table = Table(ads.ids, ads.keys, _columns_2(ads.labels), _columns_2(ads.numbers))
+        values = {"ads": container.to_bytes(stored, container.ADS), "checksum": stored.checksum()}
+        connection.execute(
+            schema.inventory.update().where(schema.inventory.c.generation == generation), values
+        )
+    edits = []
+    for ad_id, fields, seq, _ in connection.execute(sql.select(schema.edits)).all():
+        owners.pop(ad_id, None)
+        if fields:
+            ad = msgspec.json.decode(fields, type=TableRow)
+            owners[ad_id] = (ad.first("advertiser_id") or "", ad.first("campaign_id") or "")
+            fields = msgspec.json.encode(TableRow(*map(_columns_2, msgspec.structs.astuple(ad))))
+        edits.append({"ad": ad_id, "fields": fields, "seq": seq, "text_seq": seq})
+    connection.execute(schema.edits.delete())
+    _insert(connection, schema.edits, edits)
+    return owners
+
+
+def _columns_2(columns: dict[str, Any]) -> dict[str, Any]:
+    return {
+        free_name(name): column
+        for name, column in columns.items()
+        if name not in ("daily_budget", "total_budget")
+    }
+
+
+def _make_records(
+    connection: Connection, owners: dict[str, tuple[str, str]], budgets: dict[str, Any]
+) -> None:
+    spent = schema.spent
+    last_days = sql.select(spent.c.day).distinct().order_by(spent.c.day.desc()).limit(_OPEN_DAYS)
+    days = {schema.ALL_TIME, *connection.scalars(last_days)}
+    # By campaign id, day and advertiser.
+    spend: dict[str, dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
+    for row in connection.execute(sql.select(spent).where(spent.c.day.in_(days))):
+        spend[row.campaign][row.day][row.advertiser] = row.amount
+    live = defaultdict(set)
+    for advertiser, campaign in owners.values():
+        if campaign:
+            live[campaign].add(advertiser)
+
+    campaigns = []
+    for campaign in live.keys() | budgets.keys():
+        heirs = sorted(live.get(campaign) or spend[campaign][schema.ALL_TIME] or [""])
+        campaigns += _split(campaign, heirs, budgets.get(campaign), spend[campaign][schema.ALL_TIME])
+        if campaign in budgets and budgets[campaign].daily is not None:
+            _share_days(connection, campaign, heirs, budgets[campaign].daily, spend[campaign])
+    _insert(connection, schema.campaigns, campaigns)
+    names = {advertiser for advertiser, _ in owners.values()} | {row["advertiser"] for row in campaigns}
+    postpaid = {"prepaid": False, "removed": False, "seq": 0}
+    _insert(connection, schema.advertisers, [{"advertiser": name, **postpaid} for name in names if name])
+
+
+def _share(amount: int, number: int, count: int) -> int:
+    """Returns one of `count` parts that differ by a millionth at most, and add up exactly."""
+    return (max(amount, 0) + count - 1 - number) // count
+
+
+def _split(campaign: str, heirs: list[str], budget: Any, spend: dict[str, int]) -> list[dict[str, Any]]:
+    """Returns a campaign for each advertiser, with its own spend and an equal share of what is left."""
+    blank = dict.fromkeys(["daily_budget", "total_budget", "successor_advertiser", "successor_campaign"])
+    common = blank | {"campaign": campaign, "set_directly": False, "removed": False, "seq": 0}
+    records = [common | {"advertiser": heir} for heir in heirs]
+    if budget is None:
+        return records
+    for number, record in enumerate(records):
+        if budget.daily is not None:
+            record["daily_budget"] = _share(budget.daily, number, len(heirs))
+        if budget.total is not None:
+            left = _share(budget.total - sum(spend.values()), number, len(heirs))
+            record["total_budget"] = min(spend.get(heirs[number], 0) + left, budget.total)
+    if "" not in heirs:
+        # The ledger turns to this record for the tokens of an advertiser whose ads have left the campaign.
+        successor = {"successor_advertiser": heirs[0], "successor_campaign": campaign}
+        records.append(common | successor | {"advertiser": "", "removed": True})
+    return records
+
+
+def _share_days(
+    connection: Connection, campaign: str, heirs: list[str], daily: int, spend: dict[str, dict[str, int]]
+) -> None:
+    """Leaves each advertiser an equal share of what is left of the days that are still open."""
+    spent = schema.spent
+    for day, by_advertiser in spend.items():
+        if day == schema.ALL_TIME or heirs == list(by_advertiser) == heirs[:1]:
+            continue
+        rows = []
+        for number, heir in enumerate(heirs):
+            left = _share(daily - sum(by_advertiser.values()), number, len(heirs))
+            amount = by_advertiser.get(heir, 0)
+            carried = _share(daily, number, len(heirs)) - left - amount
+            owner = {"advertiser": heir, "campaign": campaign, "day": day}
+            rows.append(owner | {"amount": amount, "carried": carried, "seq": 0})
+        of_day = (spent.c.campaign == campaign) & (spent.c.day == day) & spent.c.advertiser.in_(heirs)
+        connection.execute(spent.delete().where(of_day))
+        _insert(connection, spent, rows)
+
+
+# By the format that each step starts from.
+_STEPS: dict[int, Callable[[Connection, Operations], None]] = {1: _to_format_2}

@@ -1,0 +1,203 @@
+"""The tables of the ledger's current format, for SQLite and PostgreSQL. Money is whole millionths.
+
+`seq` is the number of the transaction that last wrote a row, so that workers can ask what is new.
+A change here needs a new FORMAT_VERSION and a step in `migrations.py`.
+"""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+FORMAT_VERSION = 2
+# The `day` of a campaign's spend over all days.
+ALL_TIME = ""
+metadata = MetaData()
+
+
+def _key(name: str, kind: Any = Text) -> Column:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _needed(name: str, kind: Any = Text, default: str | None = None) -> Column:
+    return Column(name, kind, nullable=False, server_default=default)
+
+
+def _followed(name: str, *columns: Column, by: tuple[str, ...] = ("seq",)) -> Table:
+    """Returns a table whose changes the workers follow."""
+    seq = _needed("seq", BigInteger)
+    return Table(name, metadata, *columns, seq, Index(f"{name}_seq", *by), sqlite_with_rowid=False)
+
+
+settings = Table("settings", metadata, _key("name"), _needed("value"))
+counters = Table(
+    "counters",
+    metadata,
+    _needed("seq", BigInteger),
+    _needed("generation", BigInteger),  # of the inventory
+    _needed("catalog_seq", BigInteger, "0"),  # the last transaction that changed ads or campaigns
+)
+
+# The catalog. Its ads are one whole table, and each ad's latest edit since.
+inventory = Table(
+    "inventory",
+    metadata,
+    _key("generation", BigInteger),
+    _needed("ads", LargeBinary),
+    _needed("checksum", Text, ""),
+)
+edits = Table(
+    "edits",
+    metadata,
+    _key("ad"),
+    Column("fields", LargeBinary),  # null for an ad that was deleted
+    _needed("seq", BigInteger),
+    _needed("text_seq", BigInteger, "0"),  # the last edit after which the ad had to be indexed again
+    Index("edits_seq", "seq"),
+)
+# Where the links of removed ads lead.
+retired = Table("retired", metadata, _key("ad"), _needed("url"), _needed("expires", Double))
+advertisers = _followed(
+    "advertisers",
+    _key("advertiser"),
+    Column("name", Text),
+    Column("status", Text),
+    _needed("prepaid", Boolean),
+    _needed("removed", Boolean),
+    _needed("balance", BigInteger, "0"),  # below 0 it is a debt
+)
+campaigns = _followed(
+    "campaigns",
+    _key("advertiser"),
+    _key("campaign"),
+    Column("status", Text),
+    Column("start", Double),
+    Column("end", Double),
+    Column("daily_budget", BigInteger),
+    Column("total_budget", BigInteger),
+    Column("frequency_cap", BigInteger),
+    Column("bid", BigInteger),
+    _needed("set_directly", Boolean),
+    _needed("removed", Boolean),
+    Column("successor_advertiser", Text),
+    Column("successor_campaign", Text),
+    # Reserved: see below.
+    *(Column(name, Text) for name in ("pricing", "priority", "bidding")),
+    *(Column(name, BigInteger) for name in ("impression_goal", "target_cpa", "max_bid")),
+    Column("target_roas", Double),
+)
+
+# Money. Entries and transfers are never changed or removed.
+entries = Table(
+    "entries",
+    metadata,
+    _key("decision", LargeBinary),
+    _key("position", Integer),
+    _key("kind"),  # click, credit, or `conversion` and the hash of its order
+    _needed("time", Double),
+    *map(_needed, ("day", "campaign", "advertiser", "ad", "site")),
+    _needed("charged", BigInteger),  # negative for a credit
+    _needed("value", BigInteger),  # a click's price, or a conversion's value
+    _needed("note"),  # why a click was not billed or was credited, or the order's id
+    _needed("from_balance", BigInteger, "0"),  # how much of `charged` a prepaid balance paid
+)
+transfers = Table(
+    "transfers",
+    metadata,
+    _key("advertiser"),
+    _key("kind"),  # top-up or adjustment
+    _key("reference"),
+    _needed("time", Double),
+    _needed("amount", BigInteger),
+    _needed("balance", BigInteger),  # after it
+    _needed("reason"),
+)
+spent = _followed(
+    "spent",
+    _key("advertiser"),
+    _key("campaign"),
+    _key("day"),
+    _needed("amount", BigInteger),
+    _needed("carried", BigInteger),  # what counts against the budget beside it, from a campaign before
+    by=("day", "seq"),
+)
+
+# Totals for reports.
+OWNERS = ("day", "campaign", "advertiser", "ad", "site")
+MEASURES = {
+    "impressions": BigInteger,
+    "predicted_clicks": Double,
+    "clicks": BigInteger,
+    "spend": BigInteger,
+    "unbilled_clicks": BigInteger,
+    "over_budget": BigInteger,
+    "credited": BigInteger,
+    "conversions": BigInteger,
+    "conversion_value": Double,
+}
+totals = Table(
+    "totals",
+    metadata,
+    *map(_key, OWNERS),
+    *(_needed(name, kind) for name, kind in MEASURES.items()),
+    sqlite_with_rowid=False,
+)
+# What has yet to be added to the totals. Appending touches one page, and adding touches one for each row.
+unsummed = Table("unsummed", metadata, *(Column(column.name, column.type) for column in totals.columns))
+traffic = Table(
+    "traffic",
+    metadata,
+    _key("day"),
+    _key("site"),
+    _needed("requests", BigInteger),
+    _needed("filled", BigInteger),
+    _needed("predicted_clicks", Double),
+)
+
+# Pruned once they expire. `seen` holds impressions, orders, and who clicked which ad lately.
+seen = Table(
+    "seen",
+    metadata,
+    _key("key", LargeBinary),
+    _needed("expires", Double),
+    Index("seen_expires", "expires"),
+    sqlite_with_rowid=False,
+)
+views = Table(
+    "views",
+    metadata,
+    _key("day"),
+    _key("viewer", BigInteger),
+    _key("subject", BigInteger),  # the key of an ad or a campaign, as a signed number
+    _needed("count", BigInteger),
+    _needed("cap", BigInteger),
+    _needed("seq", BigInteger),
+)
+_AT_CAP = views.c.count >= views.c.cap
+Index("views_at_cap", views.c.seq, sqlite_where=_AT_CAP, postgresql_where=_AT_CAP)
+
+# Reserved for sellers' keys, products, placements and a record of changes, so that they need no new format.
+api_keys = _followed(
+    "api_keys",
+    _key("id"),
+    _needed("hash", LargeBinary),
+    _needed("role"),
+    Column("advertiser", Text),
+    _needed("revoked", Boolean),
+)
+products = _followed(
+    "products",
+    _key("product"),
+    Column("advertiser", Text),
+    Column("feed", Text),
+    Column("fields", LargeBinary),
+)
+placements = _followed("placements", _key("placement"), Column("fields", LargeBinary))
+changes = Table(
+    "changes",
+    metadata,
+    _key("seq", BigInteger),
+    _needed("time", Double),
+    _needed("author"),
+    _needed("subject"),
+    _needed("fields", LargeBinary),
+)

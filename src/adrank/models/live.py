@@ -1,0 +1,210 @@
+"""The ads that are being served: a model's own, and a small segment of those whose text was edited since.
+
+An edit of an ad's bid, status, dates or cap is written in place. Any other edit moves the ad to the recent
+segment. Its rows are numbered after the base segment's, and its old row is marked as removed.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from adrank.core.keys import KeyIndex, key_of
+from adrank.core.money import NO_MONEY
+from adrank.core.packed import pack
+from adrank.core.ragged import INDEX, group_by, take_runs
+from adrank.features.documents import ad_document
+from adrank.features.encoded import NOBODY
+from adrank.index.delivery import REMOVED, REPRICED
+from adrank.index.search import SearchArrays
+from adrank.io.rows import TableRow, table_of
+from adrank.models.artifact import ModelArtifact, RetrievalSettings
+from adrank.models.indexing import ranked_inventory
+from adrank.models.inventory import Inventory
+from adrank.text.spelling import Corrector
+from adrank.text.words import Tokeniser
+
+
+class Segment:
+    """An inventory, made ready for the kernels."""
+
+    def __init__(self, inventory: Inventory, retrieval: RetrievalSettings, first_row: int = 0) -> None:
+        self.inventory = inventory
+        self.ads = inventory.ads
+        self.encoded = inventory.entities.encoded
+        self.delivery = inventory.delivery
+        self.first_row = first_row
+        self.has_bids = bool(inventory.delivery.bids.max() != NO_MONEY) or inventory.campaigns.has_bids
+        self.repriced = np.empty(0, INDEX)
+        self._repriced_buffer = self.repriced
+        self.packed_delivery = pack(inventory.delivery)
+        self.packed_indexes = pack(
+            SearchArrays(
+                rules=inventory.rules,
+                delivery=inventory.delivery,
+                by_key=inventory.entities.index.arrays,
+                by_words=inventory.by_words,
+                by_meaning=inventory.by_meaning,
+                keywords=inventory.by_keyword.keys.arrays,
+                bidder_offsets=inventory.by_keyword.ads.offsets,
+                bidders=inventory.by_keyword.ads.columns,
+                base_rates=inventory.base_rates,
+                uses_words="words" in retrieval.sources,
+                ads_a_keyword=retrieval.by_keyword,
+            )
+        )
+
+    def set_bid(self, row: int, bid: int) -> None:
+        if self.delivery.bids.item(row) != bid:
+            self.delivery.bids[row] = bid
+            self.has_bids |= bid != NO_MONEY
+            self._mark_repriced(np.array([row]))
+
+    def reprice_campaigns(self, keys: np.ndarray, bids: np.ndarray) -> None:
+        """Notes that these campaigns now have these bids for their ads that have none."""
+        campaigns, offsets, rows = self._ads_without_bids
+        numbers = campaigns.find(keys)
+        self.has_bids |= bool((bids[numbers >= 0] != NO_MONEY).any())
+        self._mark_repriced(rows[take_runs(offsets, numbers[numbers >= 0])[1]])
+
+    @cached_property
+    def _ads_without_bids(self) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
+        """Their campaigns, where each campaign's rows start, and the rows."""
+        rows = np.flatnonzero(self.delivery.bids[: len(self.ads)] == NO_MONEY)
+        campaigns, numbers = KeyIndex.empty().extended(self.delivery.campaigns[rows])
+        offsets, order = group_by(numbers.astype(INDEX), len(campaigns))
+        return campaigns, offsets, rows[order]
+
+    def _mark_repriced(self, rows: np.ndarray) -> None:
+        rows = rows[self.delivery.flags[rows] & REPRICED == 0]
+        self.delivery.flags[rows] |= REPRICED
+        count = len(self.repriced) + len(rows)
+        if count > len(self._repriced_buffer):
+            self._repriced_buffer = np.resize(self.repriced, 2 * count)
+        self._repriced_buffer[len(self.repriced) : count] = rows
+        self.repriced = self._repriced_buffer[:count]
+
+
+class RecentAds(NamedTuple):
+    """What `LiveInventory.index_recent` prepares, which takes too long for the thread that decides."""
+
+    segment: Segment
+    corrector: Corrector
+    id_order: np.ndarray
+
+
+class Part(NamedTuple):
+    """Those of some rows that lie in one segment."""
+
+    segment: Segment
+    rows: np.ndarray  # of the segment
+    places: slice | np.ndarray  # where they are among all the rows
+
+
+class LiveInventory:
+    def __init__(self, artifact: ModelArtifact) -> None:
+        self._artifact = artifact
+        self._recent: RecentAds | None = None
+        self.base = Segment(artifact.inventory, artifact.retrieval)
+        self.listed = artifact.inventory.listed
+        self.corrector = artifact.vocabulary.language.corrector
+        self._set_segments([self.base])
+
+    def _set_segments(self, segments: list[Segment]) -> None:
+        self.segments = segments
+        self.longest_keyword = max(segment.inventory.longest_keyword for segment in segments)
+        self.has_clauses = any(len(segment.inventory.rules.keys) for segment in segments)
+        self.has_words = any(len(segment.encoded.texts.terms.impacts) for segment in segments)
+        # The words of recent ads that the model's lexicon lacks.
+        self.new_words = segments[-1].inventory.by_words.outside
+
+    @property
+    def has_bids(self) -> bool:
+        return self.base.has_bids or self.segments[-1].has_bids
+
+    def row_of(self, key: int) -> int:
+        """Returns the row of an ad, or -1."""
+        for segment in reversed(self.segments):
+            row = segment.inventory.entities.index.get(key)
+            if row >= 0:
+                return -1 if segment.delivery.flags.item(row) & REMOVED else segment.first_row + row
+        return -1
+
+    def rows_of(self, keys: np.ndarray) -> np.ndarray:
+        """Returns the rows of ads. One that was never there gets one of NOBODY's rows."""
+        rows = self.base.inventory.entities.rows_of(keys)
+        if self._recent:
+            recent_rows = self._recent.segment.inventory.entities.index.find(keys)
+            rows = np.where(recent_rows < 0, rows, recent_rows + self._recent.segment.first_row)
+        return rows.astype(INDEX, copy=False)
+
+    def locate(self, row: int) -> tuple[Segment, int]:
+        segment = self.segments[-1]
+        return (segment, row - segment.first_row) if row >= segment.first_row else (self.base, row)
+
+    def split(self, rows: np.ndarray) -> Iterator[Part]:
+        recent = self.segments[-1]
+        if not self._recent or rows.max(initial=0) < recent.first_row:
+            yield Part(self.base, rows, slice(None))
+            return
+        is_recent = rows >= recent.first_row
+        for segment, places in ((self.base, np.flatnonzero(~is_recent)), (recent, np.flatnonzero(is_recent))):
+            if len(places):
+                yield Part(segment, rows[places] - INDEX(segment.first_row), places)
+
+    def delivery_column(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Returns these rows of one of `Delivery`'s arrays of keys."""
+        if not self._recent:
+            return getattr(self.base.delivery, name).take(rows)
+        keys = np.empty(len(rows), np.uint64)
+        for part in self.split(rows):
+            keys[part.places] = getattr(part.segment.delivery, name)[part.rows]
+        return keys
+
+    def id_order(self, rows: np.ndarray) -> np.ndarray:
+        """Returns numbers that are in the order of these ads' ids."""
+        order = rows.astype(np.int64)
+        if self._recent:
+            is_recent = rows >= self._recent.segment.first_row
+            recent_order = self._recent.id_order[order[is_recent] - self._recent.segment.first_row]
+            order = (order + 1 << 32) - 1
+            order[is_recent] = recent_order
+        return order
+
+    def update_terms(self, ad_id: str, ad: TableRow | None) -> None:
+        """Takes over an ad's bid, status, dates and cap, or with None removes it."""
+        self.listed = True
+        if (live_row := self.row_of(key_of(ad_id))) < 0:
+            return
+        segment, row = self.locate(live_row)
+        if ad is None:
+            segment.delivery.flags[row] |= REMOVED
+        else:
+            segment.delivery.update(row, ad)
+            segment.set_bid(row, ad.money.get("bid", NO_MONEY))
+
+    def index_recent(self, ads: dict[str, TableRow]) -> RecentAds:
+        """Encodes and indexes all the ads whose text differs from the base segment's. It changes nothing."""
+        artifact = self._artifact
+        language = artifact.vocabulary.language
+        table = table_of(ads)
+        document = ad_document(table.stacked(NOBODY), Tokeniser())
+        inventory = ranked_inventory(artifact, table, document, listed=True)
+        segment = Segment(inventory, artifact.retrieval, first_row=len(self.base.encoded.keys))
+        stems = frozenset(document.tokeniser.spelt.values())
+        places = [bisect_left(self.base.ads.ids, ad_id) for ad_id in table.ids.tolist()]
+        return RecentAds(
+            segment=segment,
+            corrector=Corrector(language.speller, language.embeddings, stems),
+            id_order=np.array(places, np.int64) << 32 | np.arange(len(table)),
+        )
+
+    def install_recent(self, recent: RecentAds) -> None:
+        replaced = self.base.inventory.entities.index.find(recent.segment.ads.keys)
+        self.base.delivery.flags[replaced[replaced >= 0]] |= REMOVED
+        self._recent = recent
+        self.listed = True
+        self.corrector = recent.corrector
+        self._set_segments([self.base, recent.segment])
