@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from pathlib import Path
+from typing import Any, cast
 
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import rtsys
+from xxhash import xxh3_64
 
 from adrank.core.progress import say
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -20,19 +20,45 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz"},
 }
-
 _LEAF_OPTIONS: dict[str, Any] = _OPTIONS | {"_nrt": False, "forceinline": True}
 
 # In a kernel, signed and unsigned integers mix to a float, so indices are converted first.
 signed = cast(Callable[[Any], int], np.int64)
 
 
+def _source_digest(package: Path) -> str:
+    digest = xxh3_64()
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+# A kernel holds the kernels and constants that it uses from other files, but numba only watches its own.
+_PACKAGE_DIGEST = _source_digest(Path(__file__).parents[1])
+
+
+class _CacheFiles(CompileResultCacheImpl):
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return f"{_PACKAGE_DIGEST}-{super().get_filename_base(fullname, abiflags)}"
+
+
 class _Cache(FunctionCache):
-    """numba readies its whole compiler before it loads a cached kernel, which is half of a short command."""
+    """numba's cache, keyed by the source of the whole package. It builds on classes that numba may change."""
+
+    _impl_class = _CacheFiles
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would ready its whole compiler first, which is half of a short command."""
         rtsys.initialize(context)
         return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # A full disk must not fail a kernel that has been compiled.
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
+            for path in Path(self.cache_path).glob("*.nb[ic]"):
+                if not path.name.startswith(_PACKAGE_DIGEST):
+                    path.unlink()
 
 
 def _compiled[Function: Callable[..., Any]](function: Function, options: dict[str, Any]) -> Function:
@@ -48,7 +74,7 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
 
 
 def leaf[Function: Callable[..., Any]](function: Function) -> Function:
-    """A small kernel that allocates nothing, and so counts no references, which would outweigh its work."""
+    """Declares a small kernel that allocates nothing, and so can skip the counting of references."""
     return _compiled(function, _LEAF_OPTIONS)
 
 

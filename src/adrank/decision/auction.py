@@ -95,7 +95,7 @@ def _run(
     weights: np.ndarray,
 ) -> tuple[Any, ...]:
     q = ranks[1]
-    position = np.zeros(len(q), np.int64)
+    position = np.zeros(len(q), np.int32)
     price = np.full(len(q), NO_MONEY)
     next_row = np.full(len(q), -1)
     depth = np.zeros(len(slots), np.int32)

@@ -29,14 +29,10 @@ class Bids(NamedTuple):
 
 
 def bid(engine: Engine, requests: RequestBatch, candidates: Candidates, predictions: Predictions) -> Bids:
-    count = len(candidates.rows)
-    full = np.empty(count, np.int64)
-    limited = np.empty(count, np.int64)
-    advertisers = np.empty(count, np.uint64)
-    for segment, rows, places in engine.inventory.split(candidates.rows):
-        full[places], limited[places], advertisers[places] = offers(
-            segment.packed_delivery, engine.accounts.packed, rows
-        )
+    full, limited, advertisers = engine.inventory.by_segment(
+        candidates.rows,
+        lambda segment, rows, _: offers(segment.packed_delivery, engine.accounts.packed, rows),
+    )
     id_order = engine.inventory.id_order(candidates.rows)
     for number, filtered in enumerate(candidates.by_request):
         if filtered.ids and not engine.inventory.listed:

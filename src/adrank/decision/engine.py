@@ -55,11 +55,10 @@ class Engine:
 
     def refusals(self, ad_filter: AdFilter, rows: np.ndarray) -> np.ndarray:
         """Returns for each of these live rows why it cannot be shown, or ELIGIBLE."""
-        reasons = np.empty(len(rows), np.int64)
-        for part in self.inventory.split(rows):
-            indexes = part.segment.packed_indexes
-            reasons[part.places] = refusals(indexes, self.accounts.packed, tuple(ad_filter), part.rows)
-        return reasons
+        accounts = self.accounts.packed
+        return self.inventory.by_segment(
+            rows, lambda segment, ads, _: [refusals(segment.packed_indexes, accounts, tuple(ad_filter), ads)]
+        )[0]
 
     def impressions_of(self, ad_keys: np.ndarray) -> np.ndarray:
         """Returns how often the model's log showed each of these ads."""

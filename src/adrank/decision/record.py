@@ -3,6 +3,7 @@
 from typing import Protocol
 
 import numpy as np
+from msgspec.structs import replace
 
 from adrank.core.money import from_micros
 from adrank.core.ragged import offsets_of
@@ -41,9 +42,14 @@ def record(trace: Trace, journal: Journal | None) -> list[Decision]:
 def _click_rates(trace: Trace) -> np.ndarray:
     """Returns the click rate of each shown ad at its position, among the others that are shown."""
     shown = trace.outcome.shown
-    batch = trace.predictions.batch.select(slice(None), offsets_of(trace.outcome.depth), shown)
-    batch.position = trace.outcome.position.take(shown).astype(np.int32)
-    batch.depth = trace.outcome.depth
+    # A click rate depends on no other column of the rows.
+    batch = replace(
+        trace.predictions.batch,
+        offsets=offsets_of(trace.outcome.depth),
+        depth=trace.outcome.depth,
+        ad=trace.candidates.rows.take(shown),
+        position=trace.outcome.position.take(shown),
+    )
     scorer = trace.engine.artifact.predictor.scorer_for(batch)
     dense = trace.predictions.dense.take(shown, axis=1)
     return sigmoid(scorer.logits(batch, trace.predictions.scores.take(shown), dense))

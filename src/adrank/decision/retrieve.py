@@ -118,7 +118,9 @@ class Search:
             return NO_KEYS, _NO_PROOFS
         keys = self.engine.inventory.base.ads.keys.take(lists.ads.columns[span])
         # Where ads have no words, a click is all that there is to go by.
-        return keys, lists.ads.values[span] + (not self.engine.inventory.has_words)
+        return keys, lists.ads.values[span] if self.engine.inventory.has_words else np.ones(
+            len(keys), np.float32
+        )
 
     def _has_advertisers(self, rows: np.ndarray, count: int) -> bool:
         """An advertiser gets one slot, so one with many good ads must not hide all the others."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe import numbers
 
-from adrank.core.kernels import kernel
+from adrank.core.kernels import kernel, signed
 from adrank.core.ragged import INDEX, Sparse, offsets_of
 
 trailing_zeros: Any = numbers.trailing_zeros
@@ -18,6 +18,10 @@ LEAVES = 32
 CATEGORIES = 256
 BLOCK = 512
 MISSING_LEFT, MISSING_RIGHT, BY_CATEGORY = range(3)
+_COLUMN, _RULE, _RIGHT_LEAVES = range(3)
+_LANES = 32
+_ALL_LEAVES = 2**LEAVES - 1
+_NO_LEAVES = np.empty((0, 0), np.int64)
 
 
 class Forest(NamedTuple):
@@ -34,101 +38,118 @@ class Trees(NamedTuple):
 
     @staticmethod
     def from_lightgbm(dump: dict[str, Any]) -> Trees:
-        splits: list[tuple[int, int, int]] = []
-        thresholds: list[float] = []
-        tables, sizes = list[np.ndarray](), []
-        leaves = np.zeros((len(dump["tree_info"]), LEAVES))
-        paths: list[list[tuple[int, float]]] = [[] for _ in range(leaves.size)]
-
-        def walk(node: dict[str, Any], tree: int, leaf: int, path: list[tuple[int, float]]) -> int:
-            """Numbers the node's leaves from `leaf`, and returns the next free number."""
-            if "leaf_value" in node:
-                leaves[tree, leaf], paths[tree * LEAVES + leaf] = node["leaf_value"], path
-                return leaf + 1
-            column, ends = node["split_feature"], [leaf]
-            for child in (node["left_child"], node["right_child"]):
-                change = child.get("leaf_value", child.get("internal_value")) - node["internal_value"]
-                ends.append(walk(child, tree, ends[-1], [*path, (column, change)]))
-            if node["decision_type"] == "==":
-                rule, threshold = BY_CATEGORY, float(len(tables))
-                tables.append(~np.isin(np.arange(CATEGORIES), list(map(int, node["threshold"].split("||")))))
-            else:
-                threshold = node["threshold"]
-                # Where training saw no missing value, LightGBM reads one as 0.
-                left = node["default_left"] if node["missing_type"] == "NaN" else threshold >= 0
-                rule = MISSING_LEFT if left else MISSING_RIGHT
-            splits.append((column, rule, 2**LEAVES - 1 - (2 ** ends[1] - 2**leaf)))
-            thresholds.append(threshold)
-            return ends[2]
-
-        for tree, info in enumerate(dump["tree_info"]):
-            sizes.append(walk(info["tree_structure"], tree, 0, []) - 1)
-        exact = np.clip(thresholds, -3e38, 3e38)
+        reader = _DumpReader(len(dump["tree_info"]))
+        roots = (info["tree_structure"] for info in dump["tree_info"])
+        split_counts = [reader.walk(root, tree, 0, []) - 1 for tree, root in enumerate(roots)]
+        exact = np.clip(reader.thresholds, -3e38, 3e38)
         rounded = exact.astype(np.float32)
         forest = Forest(
-            offsets_of(sizes),
-            np.array(splits, INDEX).reshape(-1, 3),
-            np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded),
-            np.array(tables, np.uint8).reshape(-1, CATEGORIES),
-            leaves,
+            offsets=offsets_of(split_counts),
+            splits=np.array(reader.splits, INDEX).reshape(-1, 3),
+            thresholds=np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded),
+            goes_right=np.array(reader.goes_right, np.uint8).reshape(-1, CATEGORIES),
+            leaves=reader.leaves,
         )
-        steps = np.array([step for path in paths for step in path]).reshape(-1, 2)
-        credit = Sparse(
-            offsets_of(list(map(len, paths))), steps[:, 0].astype(INDEX), steps[:, 1].astype(np.float32)
-        )
-        return Trees(forest, credit)
+        columns, changes = np.array([step for path in reader.paths for step in path]).reshape(-1, 2).T
+        offsets = offsets_of(list(map(len, reader.paths)))
+        return Trees(forest, Sparse(offsets, columns.astype(INDEX), changes.astype(np.float32)))
 
     def predict(self, columns: np.ndarray) -> np.ndarray:
         """`columns` is float32 (columns, rows)."""
-        return _predict(self.forest, columns, _NO_LEAVES)
+        return _predict(*self.forest, columns, _NO_LEAVES)
 
     def contributions(self, columns: np.ndarray) -> np.ndarray:
-        """What each column added to each row's value, in the shape of `columns`."""
+        """Returns what each column added to each row's value, in the shape of `columns`."""
         reached = np.empty((len(self.forest.leaves), columns.shape[1]), np.int64)
-        _predict(self.forest, columns, reached)
+        _predict(*self.forest, columns, reached)
         paths = (self.credit.take(leaves + LEAVES * np.arange(len(leaves))) for leaves in reached.T)
         return np.array([np.bincount(path.columns, path.values, len(columns)) for path in paths]).T
 
 
-_NO_LEAVES = np.empty((0, 0), np.int64)
+class _DumpReader:
+    """Collects the splits and leaves of LightGBM's trees."""
+
+    def __init__(self, tree_count: int) -> None:
+        self.splits: list[tuple[int, int, int]] = []
+        self.thresholds: list[float] = []
+        self.goes_right: list[np.ndarray] = []
+        self.leaves = np.zeros((tree_count, LEAVES))
+        self.paths: list[list[tuple[int, float]]] = [[] for _ in range(self.leaves.size)]
+
+    def walk(self, node: dict[str, Any], tree: int, first_leaf: int, path: list[tuple[int, float]]) -> int:
+        """Numbers the node's leaves from `first_leaf`, and returns the next free number."""
+        if "leaf_value" in node:
+            self.leaves[tree, first_leaf] = node["leaf_value"]
+            self.paths[tree * LEAVES + first_leaf] = path
+            return first_leaf + 1
+        column = node["split_feature"]
+
+        def walk_child(child: dict[str, Any], leaf: int) -> int:
+            change = child.get("leaf_value", child.get("internal_value")) - node["internal_value"]
+            return self.walk(child, tree, leaf, [*path, (column, change)])
+
+        first_right_leaf = walk_child(node["left_child"], first_leaf)
+        next_leaf = walk_child(node["right_child"], first_right_leaf)
+        rule, threshold = self._rule(node)
+        left_leaves = 2**first_right_leaf - 2**first_leaf
+        self.splits.append((column, rule, _ALL_LEAVES - left_leaves))
+        self.thresholds.append(threshold)
+        return next_leaf
+
+    def _rule(self, node: dict[str, Any]) -> tuple[int, float]:
+        threshold = node["threshold"]
+        if node["decision_type"] == "==":
+            self.goes_right.append(~np.isin(np.arange(CATEGORIES), list(map(int, threshold.split("||")))))
+            return BY_CATEGORY, len(self.goes_right) - 1
+        # Where training saw no missing value, LightGBM reads one as 0.
+        missing_goes_left = node["default_left"] if node["missing_type"] == "NaN" else threshold >= 0
+        return MISSING_LEFT if missing_goes_left else MISSING_RIGHT, threshold
 
 
 @kernel
-def _predict(forest: Forest, columns: np.ndarray, reached: np.ndarray) -> np.ndarray:
-    offsets, splits, thresholds, goes_right, leaves = forest
-    total, remaining = np.zeros(columns.shape[1]), np.empty(BLOCK, np.uint32)
-    # Whole vectors of rows, so that no split ends in a scalar loop.
-    block, every = np.zeros((len(columns), BLOCK), np.float32), np.uint32(2**LEAVES - 1)
+def _predict(
+    offsets: np.ndarray,
+    splits: np.ndarray,
+    thresholds: np.ndarray,
+    goes_right: np.ndarray,
+    leaves: np.ndarray,
+    columns: np.ndarray,
+    reached: np.ndarray,
+) -> np.ndarray:
+    total = np.zeros(columns.shape[1])
+    # A block holds whole vectors of rows, so that no split ends in a scalar loop.
+    block_rows = min(BLOCK, -(-len(total) // _LANES) * _LANES)
+    block = np.zeros((len(columns), block_rows), np.float32)
+    remaining = np.empty(block_rows, np.uint32)
+    all_leaves = np.uint32(_ALL_LEAVES)
     for start in range(0, len(total), BLOCK):
-        rows = min(BLOCK, len(total) - start)
-        lanes = np.uint64(-(-rows // 32) * 32)
+        rows = np.uint64(min(BLOCK, len(total) - start))
+        lanes = np.uint64(-(-signed(rows) // _LANES) * _LANES)
         for column in range(len(columns)):
             for row in range(rows):
-                block[column, row] = columns[column, start + row]
+                block[column, row] = columns[column, np.uint64(start) + row]
         for tree in range(len(leaves)):
             for lane in range(lanes):
-                remaining[lane] = every
+                remaining[lane] = all_leaves
             for split in range(offsets[tree], offsets[tree + 1]):
-                column, rule, right, threshold = (
-                    splits[split, 0],
-                    splits[split, 1],
-                    splits[split, 2],
-                    thresholds[split],
-                )
-                if rule == MISSING_LEFT:
+                column = splits[split, _COLUMN]
+                right = splits[split, _RIGHT_LEAVES]
+                threshold = thresholds[split]
+                if splits[split, _RULE] == MISSING_LEFT:
                     for lane in range(lanes):
-                        remaining[lane] &= right if block[column, lane] > threshold else every
-                elif rule == MISSING_RIGHT:
+                        remaining[lane] &= right if block[column, lane] > threshold else all_leaves
+                elif splits[split, _RULE] == MISSING_RIGHT:
                     for lane in range(lanes):
-                        remaining[lane] &= every if block[column, lane] <= threshold else right
+                        remaining[lane] &= all_leaves if block[column, lane] <= threshold else right
                 else:
                     table = np.uint32(threshold)
-                    for lane in range(np.uint64(rows)):
+                    for lane in range(rows):
                         value = block[column, lane]
                         category = np.uint32(value if value < CATEGORIES else np.float32(CATEGORIES - 1))
-                        remaining[lane] &= right if goes_right[table, category] else every
-            for row in range(np.uint64(rows)):
+                        remaining[lane] &= right if goes_right[table, category] else all_leaves
+            for row in range(rows):
                 total[np.uint64(start) + row] += leaves[tree, trailing_zeros(remaining[row])]
-            for row in range(rows if len(reached) else 0):
-                reached[tree, start + row] = trailing_zeros(remaining[row])
+            if len(reached):
+                for row in range(rows):
+                    reached[tree, np.uint64(start) + row] = trailing_zeros(remaining[row])
     return total

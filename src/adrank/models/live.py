@@ -5,7 +5,7 @@ segment. Its rows are numbered after the base segment's, and its old row is mark
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -95,12 +95,8 @@ class RecentAds(NamedTuple):
     id_order: np.ndarray
 
 
-class Part(NamedTuple):
-    """Those of some rows that lie in one segment."""
-
-    segment: Segment
-    rows: np.ndarray  # of the segment
-    places: slice | np.ndarray  # where they are among all the rows
+# It takes a segment, some of its rows, and their places among all rows unless they are all of them.
+type SegmentFunction = Callable[[Segment, np.ndarray, np.ndarray | None], Sequence[np.ndarray]]
 
 
 class LiveInventory:
@@ -144,24 +140,25 @@ class LiveInventory:
         segment = self.segments[-1]
         return (segment, row - segment.first_row) if row >= segment.first_row else (self.base, row)
 
-    def split(self, rows: np.ndarray) -> Iterator[Part]:
+    def by_segment(self, rows: np.ndarray, compute: SegmentFunction) -> Sequence[np.ndarray]:
+        """Computes some arrays for live rows, a segment at a time. The last axis of each follows `rows`."""
         recent = self.segments[-1]
         if not self._recent or rows.max(initial=0) < recent.first_row:
-            yield Part(self.base, rows, slice(None))
-            return
+            return compute(self.base, rows, None)
         is_recent = rows >= recent.first_row
-        for segment, places in ((self.base, np.flatnonzero(~is_recent)), (recent, np.flatnonzero(is_recent))):
-            if len(places):
-                yield Part(segment, rows[places] - INDEX(segment.first_row), places)
+        base_places = np.flatnonzero(~is_recent)
+        recent_places = np.flatnonzero(is_recent)
+        of_base = compute(self.base, rows[base_places], base_places)
+        of_recent = compute(recent, rows[recent_places] - INDEX(recent.first_row), recent_places)
+        order = np.argsort(np.append(base_places, recent_places))
+        return [
+            np.concatenate(pair, axis=-1).take(order, axis=-1)
+            for pair in zip(of_base, of_recent, strict=True)
+        ]
 
     def delivery_column(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """Returns these rows of one of `Delivery`'s arrays of keys."""
-        if not self._recent:
-            return getattr(self.base.delivery, name).take(rows)
-        keys = np.empty(len(rows), np.uint64)
-        for part in self.split(rows):
-            keys[part.places] = getattr(part.segment.delivery, name)[part.rows]
-        return keys
+        """Returns these rows of one of `Delivery`'s arrays."""
+        return self.by_segment(rows, lambda segment, ads, _: [getattr(segment.delivery, name).take(ads)])[0]
 
     def id_order(self, rows: np.ndarray) -> np.ndarray:
         """Returns numbers that are in the order of these ads' ids."""

@@ -2,7 +2,7 @@
 
 from functools import cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 import msgspec
@@ -13,6 +13,7 @@ from litestar.exceptions import HTTPException
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.spec import Components, SecurityScheme
 from litestar.types import ASGIApp, Receive, Send
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from adrank.core.errors import InputError, Unavailable
 from adrank.core.progress import logger
@@ -42,13 +43,15 @@ def application(worker: Worker) -> ASGIApp:
         openapi_config=None,
     )
 
+    behind_proxy: Any = ProxyHeadersMiddleware(cast(Any, framework), list(worker.settings.trusted_proxies))
+
     async def app(scope: Any, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await framework(scope, receive, send)
         elif scope["path"] == decisions.RANK_PATH and scope["method"] == "POST":
             await decisions.rank_directly(worker, scope, receive, send)
         else:
-            await framework(_for_routing(scope), receive, send)
+            await behind_proxy(_for_routing(scope), receive, send)
 
     return app
 

@@ -193,7 +193,7 @@ def _work(settings: Settings, listener: socket.socket, pipe: Connection) -> None
         server_header=False,
         ws="none",
         lifespan="on",
-        forwarded_allow_ips=list(settings.trusted_proxies),
+        proxy_headers=False,
         limit_concurrency=MAX_CONNECTIONS,
         backlog=MAX_CONNECTIONS,
         # Longer than nginx keeps an idle connection, so that it never sends on one that is being closed.
