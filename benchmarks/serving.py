@@ -1,4 +1,4 @@
-"""The server on loopback: decisions and durable clicks a second, hard kills, and ten minutes of swaps."""
+"""The server on loopback: decisions and durable clicks a second, edits, hard kills, and model swaps."""
 
 import argparse
 import hmac
@@ -16,29 +16,38 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import cycle
 from pathlib import Path
 
 import httpx
 import lightgbm
 import numpy as np
 import polars as pl
-from retrieval import click_log
+import psutil
+from retrieval import click_log, grown
 
 import adrank
-from adrank.billing.ledger import Ticket
-from adrank.billing.spending import OWN, TOTALS, spending
+from adrank.billing.events import Ticket
+from adrank.billing.spending import spending
+from adrank.catalog.ids import STAND_IN
+from adrank.io.database import schema
 from adrank.io.state import Secrets, State
 from adrank.server.tokens import TokenCodec
 
-HERE, KEY, SECONDS, CLICKS = Path(__file__).parent, {"Authorization": "Bearer key"}, 10, 400_000
+HERE = Path(__file__).parent
+KEY = {"Authorization": "Bearer key"}
+SECONDS = 10
+CLICKS = 400_000
+DECISIONS_A_CLICK = 50
+EDITS = 10_000
 
 
 @contextmanager
-def running(command, folder):
+def running(command, folder, python=sys.executable):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     environment = os.environ | {"ADRANK_API_KEY": "key", "GLUE_FOLDER": str(folder), "OMP_NUM_THREADS": "1"}
-    arguments = list(map(str, [sys.executable, "-m", *command, "--port", port]))
+    arguments = list(map(str, [python, "-m", *command, "--port", port]))
     process = subprocess.Popen(
         arguments, env=environment, cwd=HERE, start_new_session=True, stderr=subprocess.DEVNULL
     )
@@ -68,7 +77,7 @@ def theirs(folder, workers):
     return running(["uvicorn", "glue_service:app", "--workers", workers, "--no-access-log"], folder)
 
 
-def wrk(http, lines, connections=64, seconds=SECONDS):
+def wrk(http, lines, connections=64, seconds=SECONDS, click_every=""):
     command = [
         "wrk",
         "-t1",
@@ -81,6 +90,7 @@ def wrk(http, lines, connections=64, seconds=SECONDS):
         str(http.base_url),
         "--",
         lines,
+        str(click_every),
     ]
     requests, took, p99, failed = map(
         float, subprocess.check_output(command, text=True).splitlines()[-1].split()
@@ -101,10 +111,12 @@ def prepare(data, folder):
     ads = ads.with_columns(
         bid=rng.uniform(0.1, 2, len(ads)).round(2), url="https://shop.example/" + pl.col("ad_id")
     )
-    ads = ads.with_columns(campaign_id=pl.int_range(pl.len()) // 50, total_budget=1e6)
+    ads = ads.with_columns(campaign_id=pl.int_range(pl.len()) // 50, daily_budget=1e6, total_budget=1e7)
     ads.write_parquet(folder / "ads.parquet")
-    adrank.train(click_log(judgments), ads=ads).save(folder / "model")
-    adrank.train(click_log(judgments), ads=ads, method="boosted", C=0.004).save(folder / "other")
+    log = click_log(judgments)
+    log.write_parquet(folder / "log.parquet")
+    adrank.train(log, ads=ads).save(folder / "model")
+    adrank.train(log, ads=ads, method="boosted", C=0.004).save(folder / "other")
     X = rng.normal(size=(20_000, 30)).astype(np.float32)
     labelled = lightgbm.Dataset(X, X[:, :9].sum(axis=1) > rng.normal(size=len(X)))
     lightgbm.train({"objective": "binary", "verbosity": -1}, labelled).save_model(folder / "booster.txt")
@@ -126,15 +138,77 @@ def decisions(folder):
                 )
 
 
-def click_paths(folder, state, tag):
-    codec, ads = (
-        TokenCodec(State(folder / state).read("secrets.json", Secrets)),
-        pl.read_parquet(folder / "ads.parquet"),
+def against_release(folder, python):
+    """Each version serves a model that it trained itself, with budgets on and 2% of decisions clicked."""
+    tables = [folder / "log.parquet", "--ads", folder / "ads.parquet"]
+    subprocess.run(
+        [python, "-m", "adrank", "train", *tables, "-o", folder / "released"], check=True, capture_output=True
     )
-    rows, now = ads.select("ad_id", "campaign_id").sample(CLICKS, with_replacement=True).rows(), time.time()
+    for turn in range(3):
+        for model, interpreter in (("released", python), ("model", sys.executable)):
+            command = [
+                "adrank",
+                "serve",
+                folder / model,
+                "--state",
+                folder / f"{model}-{turn}",
+                "--workers",
+                2,
+            ]
+            with running(command, folder, interpreter) as (http, _):
+                wrk(http, folder / "requests", seconds=3, click_every=DECISIONS_A_CLICK)
+                print(
+                    f"decisions and clicks, {model}",
+                    wrk(http, folder / "requests", click_every=DECISIONS_A_CLICK),
+                )
+
+
+def edits(folder):
+    """Times edits of bids, statuses and budgets, and then weighs the memory that is a worker's alone."""
+    ads = pl.read_parquet(folder / "ads.parquet")
+    for count in (1_000, 1_000_000):
+        table = grown(ads.select("ad_id", "title"), max(count, len(ads))).head(count)
+        table = table.with_columns(bid=1.0, campaign_id=pl.int_range(pl.len()) // 50, total_budget=1e6)
+        adrank.train(folder / "log.parquet", ads=table).save(folder / "edited")
+        changes = {
+            "bid": lambda number: 1 + number / EDITS,
+            "status": lambda number: ("paused", "active")[number % 2],
+            "total_budget": lambda number: 1e6 + number,
+        }
+        with ours(folder, 2, f"edited-{count}", "edited") as (http, process):
+            times = {field: [] for field in changes}
+            ad_ids = table["ad_id"].sample(EDITS, with_replacement=True, seed=0)
+            for number, (ad_id, field) in enumerate(zip(ad_ids, cycle(changes), strict=False)):
+                start = time.perf_counter()
+                http.put(f"/v1/ads/{ad_id}", json={field: changes[field](number)}).raise_for_status()
+                times[field].append(1e3 * (time.perf_counter() - start))
+            load = wrk(http, folder / "requests", seconds=5)
+            _, *workers = psutil.Process(process.pid).children()
+            private = [worker.memory_full_info().uss >> 20 for worker in workers]
+        medians = {field: f"{np.median(milliseconds):.2f} ms" for field, milliseconds in times.items()}
+        size = (folder / "edited").stat().st_size >> 20
+        print(f"{count:,} ads: edits {medians}; private MB of workers {private}, model {size} MB; then", load)
+
+
+def click_paths(folder, state, tag):
+    codec = TokenCodec(State(folder / state).read("secrets.json", Secrets))
+    ads = pl.read_parquet(folder / "ads.parquet")
+    rows = ads.select("ad_id", "campaign_id").sample(CLICKS, with_replacement=True).rows()
+    now = time.time()
     tickets = (
         Ticket(
-            f"{tag}{number:015}".encode(), 1, now, 500_000, 0.1, 0, 0, False, str(campaign), OWN + ad, ad, ""
+            decision=f"{tag}{number:015}".encode(),
+            position=1,
+            time=now,
+            price=500_000,
+            ctr=0.1,
+            viewer=0,
+            cap=0,
+            from_bot=False,
+            campaign=str(campaign),
+            advertiser=STAND_IN + ad,
+            ad=ad,
+            site="",
         )
         for number, (ad, campaign) in enumerate(rows)
     )
@@ -183,7 +257,10 @@ def kills(folder, count=100):
     """Eight clients click until the server dies. What was not answered is sent again after the restart."""
     ads = pl.DataFrame({"ad_id": range(40), "title": "Red shoes", "bid": np.linspace(0.2, 1, 40)})
     adrank.train(ads=ads.with_columns(total_budget=pl.col("ad_id") * 40)).save(folder / "small")
-    accepted, acknowledged, unanswered, rng = Counter(), {}, [], np.random.default_rng(0)
+    accepted = Counter()
+    acknowledged = {}
+    unanswered = []
+    rng = np.random.default_rng(0)
 
     def client(http):
         while True:
@@ -205,55 +282,68 @@ def kills(folder, count=100):
     for _ in range(count):
         with ours(folder, 2, "killed", "small") as (http, process):
             threads = [threading.Thread(target=client, args=(http,)) for _ in range(8)]
-            [thread.start() for thread in threads]
+            for thread in threads:
+                thread.start()
             time.sleep(rng.uniform(0.2, 0.8))
             os.killpg(process.pid, signal.SIGKILL)
-            [thread.join() for thread in threads]
+            for thread in threads:
+                thread.join()
     state = State(folder / "killed")
-    run, codec = state.database.run, TokenCodec(state.read("secrets.json", Secrets))
-    entries = {tuple(row[:2]): row[2] for row in run("SELECT decision, position, charged FROM entries")}
-    tickets = {token: codec.open(token)[0] for token in acknowledged}
-    assert all(entries[one.decision, one.position] == acknowledged[token] for token, one in tickets.items())
+    codec = TokenCodec(state.read("secrets.json", Secrets))
+    entries = state.database.rows(schema.entries.select())
+    charges = {(entry.decision, entry.position): entry.charged for entry in entries}
+    for token, price in acknowledged.items():
+        ticket = codec.open(token).ticket
+        assert charges[ticket.decision, ticket.position] == price
     assert max(accepted.values()) == 1
-    sums = [
-        sorted(run(f"SELECT campaign, SUM({column}) FROM {table} GROUP BY 1 HAVING SUM({column}) > 0"))
-        for table, column in (("entries", "charged"), (TOTALS, "spend"), ("spent WHERE day = ''", "amount"))
-    ]
-    left = [
-        row[0] for row in run("SELECT total - amount FROM budgets JOIN spent USING (campaign) WHERE day = ''")
-    ]
-    assert sums[0] == sums[1] == sums[2] and min(left) >= 0
+    charged = Counter()
+    for entry in entries:
+        charged[entry.ad] += entry.charged
+    reported = {row["ad_id"]: round(row["spend"] * 1e6) for row in spending(state.database, ["ad"])}
+    spent = state.database.rows(schema.spent.select().filter_by(day=schema.ALL_TIME))
+    assert (
+        charged
+        == Counter(reported)
+        == Counter({row.campaign.removeprefix(STAND_IN): row.amount for row in spent})
+    )
+    left = [int(ad_id) * 40_000_000 - amount for ad_id, amount in charged.items()]
+    assert min(left) >= 0
     print(
         f"{count} kills: {len(acknowledged):,} acknowledged clicks billed once, "
-        f"{sum(one < 200_000 for one in left)} budgets used up, none exceeded"
+        f"{sum(amount < 200_000 for amount in left)} budgets used up, none exceeded"
     )
 
 
 def soak(folder, seconds=600):
     shutil.copy(folder / "model", folder / "watched")
     with ours(folder, 2, "soaked", "watched") as (http, process), ThreadPoolExecutor(1) as pool:
-        load, memory, models = pool.submit(wrk, http, folder / "requests", 16, seconds), [], set()
+        load = pool.submit(wrk, http, folder / "requests", 16, seconds)
+        memory = []
+        models = set()
         for turn in range(seconds // 20):
             shutil.copy(folder / ("model" if turn % 2 else "other"), folder / "watched")
             http.put(f"/v1/ads/new{turn}", json={"title": "Claw hammer", "bid": 1})
             time.sleep(19)
             models.add((turn, http.get("/health").json()["model"]))
-            sizes = subprocess.check_output(["ps", "-o", "rss=", "-s", str(process.pid)]).split()
-            memory.append(sum(map(int, sizes)) // 1024)
+            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
+            memory.append(sum(member.memory_full_info().pss for member in family) >> 20)
         names = [name for _, name in sorted(models)]
         print("soak", load.result(), "swaps", sum(np.array(names[1:]) != names[:-1]) + 1, "MB", memory)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (decisions, clicks, kills, soak)}
+    parts = {part.__name__: part for part in (decisions, clicks, edits, kills, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of public data sets")
     parser.add_argument("--parts", nargs="*", default=list(parts))
     parser.add_argument("--ledger", help="an empty PostgreSQL database, to measure two servers on it")
+    parser.add_argument("--release", help="a Python that has an earlier adrank, to compare decisions with")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         prepare(args.data, Path(name))
         for part in args.parts:
             parts[part](Path(name))
+        if args.release:
+            against_release(Path(name), args.release)
         if args.ledger:
             shared_clicks(Path(name), args.ledger)
