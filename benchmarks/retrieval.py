@@ -155,9 +155,8 @@ def speed(ads, judgments, folder):
     }
     for name, times_of_engine in times.items():
         print(f"lexical top 100, {name}: {described(times_of_engine)}")
-    print(
-        f"lexical top 100: {min(times['bm25s'].mean(), times['tantivy'].mean()) / times['adrank'].mean():.1f}x"
-    )
+    fastest_peer = min(times["bm25s"].mean(), times["tantivy"].mean())
+    print(f"lexical top 100: {fastest_peer / times['adrank'].mean():.1f}x")
 
 
 def built_model(ads, judgments, path):

@@ -167,6 +167,7 @@ class Server(Calls):
         """Does now what the server does within a second."""
         for _ in range(2):
             self.supervisor.step(self.now)
+        self.http.portal.call(self.worker.follow_deployment)
         self.http.portal.call(self.worker.after_edit)
         self.worker.log.flush(self.now)
 

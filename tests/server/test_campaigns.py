@@ -61,8 +61,9 @@ def test_an_ads_own_budget_and_spend_go_with_it_to_a_new_campaign(server):
 
 def test_a_move_that_would_lose_a_limit_has_to_say_so(server):
     server.put("a", total_budget=1, campaign_end="2030-01-01")
-    for move in ({"campaign_id": "=second"}, {"campaign_id": None}, {"advertiser_id": "acme"}):
+    for move in ({"campaign_id": "=second"}, {"campaign_id": None}):
         assert "total_budget and campaign_end" in server.call("PUT", "ads/a", 400, **move)
+    assert "total_budget" in server.call("PUT", "ads/a", 400, advertiser_id="acme")
     assert server.put("a")["campaign_id"] == "first"
     moved = server.put("a", campaign_id="other", total_budget=2, campaign_end=None)
     assert moved["total_budget"] == 2
@@ -92,6 +93,7 @@ def test_sync_refuses_to_lose_a_limit_or_the_bids_unless_forced(server):
     sync(server, ad, other)
     for ads, message in (
         ([{"ad_id": "a", "campaign_id": "x"}], "no total_budget"),
+        ([{"ad_id": "a", "total_budget": 1.0}], "no campaign_id"),
         ([{"ad_id": "a", "campaign_id": "z"}, other], "'a' moves from the campaign 'x'"),
     ):
         with pytest.raises(InputError, match=message):
@@ -112,6 +114,44 @@ def test_a_campaign_that_gains_an_advertiser_by_sync_keeps_its_spend(server):
     # Another campaign is another budget.
     sync(server, ad | {"advertiser_id": "acme", "campaign_id": "February"})
     assert server.why("a") == "shown"
+
+
+@pytest.mark.parametrize("way", ["put", "sync"])
+def test_a_campaign_that_gains_an_advertiser_for_one_ad_keeps_its_spend_and_its_pause(server, way):
+    ads = [{"ad_id": ad_id, "campaign_id": "Brand", "total_budget": 1.0} for ad_id in "ab"]
+    sync(server, *ads)
+    server.click_until_gone("a")
+    server.put("b", campaign_status="paused")
+    if way == "put":
+        server.put("a", advertiser_id="acme", total_budget=1)
+    else:
+        sync(server, ads[0] | {"advertiser_id": "acme"}, ads[1])
+    assert [server.call("GET", BRAND)[field] for field in ("status", "budget_left")] == ["paused", 0]
+
+
+def test_sync_refuses_to_free_an_ad_from_its_prepaid_advertiser(server):
+    server.call("PUT", "advertisers/acme")
+    sync(server, {"ad_id": "a", "advertiser_id": "acme"})
+    with pytest.raises(InputError, match="its advertiser 'acme'"):
+        sync(server, {"ad_id": "a"})
+
+
+def test_edits_are_served_and_kept_while_syncs_are_under_way(server, monkeypatch):
+    table = pl.DataFrame({"ad_id": ["a", "b"], "title": "Red shoes", "bid": 1.0, "campaign_id": "first"})
+    sync_file(server.state, table, ReadOptions())
+    server.supervisor.step(server.now)
+
+    def edit_meanwhile(_):
+        server.put("b", status="paused", campaign_frequency_cap=3)
+        assert "b" not in server.ids()
+        return {}
+
+    monkeypatch.setattr("adrank.catalog.sync._Sync.removed_urls", edit_meanwhile)
+    sync_file(server.state, table, ReadOptions())
+    assert server.put("a", bid=7)["campaign_frequency_cap"] == 3
+    assert server.rank()[0]["bid"] == 7
+    server.settle()
+    assert server.ids() == ["a"]
 
 
 def test_sync_leaves_what_was_set_on_a_campaign_and_a_pause(server):
@@ -167,6 +207,8 @@ def test_a_prepaid_balance_is_spent_once_and_never_goes_below_zero(server):
     server.call("DELETE", "advertisers/acme", 204)
     for path in ("advertisers/acme", BRAND, "ads/x"):
         server.call("GET", path, 404)
+    credit_click(server.state, tokens[1]["token"], "")
+    assert server.call("GET", "advertisers/acme")["balance"] == 1
 
 
 def test_advertisers_and_campaigns_are_listed_in_pages(server):

@@ -99,18 +99,18 @@ def test_many_edits_are_indexed_anew(start, monkeypatch):
     for number in range(3):
         server.put(f"n{number}", title="Green hat", bid=number + 1)
     server.settle()
-    assert len(server.worker.loader.engines[0].inventory.segments) == 1
+    assert len(server.worker.loaded.engines[0].inventory.segments) == 1
     assert server.ids(query="green hat") == ["n2", "n1", "n0"]
 
 
 def test_an_edit_of_a_bid_a_status_or_a_budget_indexes_nothing(start):
     server = start()
-    (engine,) = server.worker.loader.engines
+    (engine,) = server.worker.loaded.engines
     server.put("c", bid=3, total_budget=2)
     server.put("a", status="paused")
     assert [(ad["ad_id"], ad["bid"]) for ad in server.rank(query=None)] == [("c", 2), ("b", 0.6)]
     server.settle()
-    assert server.worker.loader.engines == [engine]
+    assert server.worker.loaded.engines == [engine]
     assert len(engine.inventory.segments) == 1
 
 

@@ -23,7 +23,12 @@ def test_what_if_with_no_change_gives_what_the_server_did(start, shoes):
     server.put("a", daily_budget=20)
     server.put("b", total_budget=3)
     server.put("c", frequency_cap=2)
+    server.call("PUT", "advertisers/acme")
+    server.put("d", title="Red shoes", bid=3, advertiser_id="acme")
     for number in range(150):
+        if number == 100:
+            server.now += 1
+            server.call("POST", "advertisers/acme/top-ups", amount=4, reference="r")
         server.now += 60
         ads = server.rank(slots=1, user_id=number % 7)
         server.send("impression", *ads)

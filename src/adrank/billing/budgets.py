@@ -35,7 +35,8 @@ def spend_of(
 
 
 def set_balance(transaction: Transaction, advertiser_id: str, balance: int) -> None:
-    transaction.run(_SET_BALANCE, id=advertiser_id, balance=balance, seq=transaction.seq)
+    """A credit brings back an advertiser that was removed, so that its money is not hidden."""
+    transaction.run(_SET_BALANCE, id=advertiser_id, balance=balance, removed=False, seq=transaction.seq)
 
 
 class Payer(NamedTuple):
@@ -53,16 +54,16 @@ class Payer(NamedTuple):
 class Budgets:
     """Reads what some payers have left, takes their charges one by one, and writes the result."""
 
-    def __init__(self, transaction: Transaction, payers: Collection[Payer]) -> None:
-        self._transaction = transaction
+    def __init__(self, reader: Reader, payers: Collection[Payer]) -> None:
+        self._reader = reader
         self._campaigns: dict[CampaignId, Campaign] = {}
         ids = {payer.campaign_id for payer in payers}
         self._load(ids)
         self._load({CampaignId("", campaign_id.campaign) for campaign_id in ids - self._campaigns.keys()})
         with_budgets = [campaign.id for campaign in self._campaigns.values() if campaign.has_budget]
-        self._spend = spend_of(transaction, with_budgets, {payer.day for payer in payers})
+        self._spend = spend_of(reader, with_budgets, {payer.day for payer in payers})
         named = {payer.advertiser for payer in payers if not payer.advertiser.startswith(STAND_IN)}
-        self._advertisers = load_advertisers(transaction, named)
+        self._advertisers = load_advertisers(reader, named)
         self._amounts: Counter[tuple[CampaignId, str]] = Counter()
         self._carried: Counter[tuple[CampaignId, str]] = Counter()
         self._debits: Counter[str] = Counter()
@@ -70,16 +71,17 @@ class Budgets:
     def _load(self, ids: set[CampaignId]) -> None:
         """Loads campaigns and their successors."""
         while ids := ids - self._campaigns.keys():
-            loaded = load_campaigns(self._transaction, ids)
+            loaded = load_campaigns(self._reader, ids)
             self._campaigns |= loaded
             ids = {campaign.successor for campaign in loaded.values() if campaign.successor}
 
-    def _successors(self, campaign_id: CampaignId) -> list[CampaignId]:
-        # Only a token from before ledger format 2 can name a campaign that has no record.
-        campaign = self._campaigns.get(campaign_id) or self._campaigns.get(
-            CampaignId("", campaign_id.campaign)
-        )
+    def successors(self, campaign_id: CampaignId) -> list[CampaignId]:
+        """Returns the other campaigns whose budgets a charge counts against. The last one's decides."""
         successors = []
+        campaign = self._campaigns.get(campaign_id)
+        # Only a token from before ledger format 2 can name a campaign that has no record.
+        if campaign is None and (campaign := self._campaigns.get(CampaignId("", campaign_id.campaign))):
+            successors.append(campaign.id)
         while campaign and campaign.successor:
             successors.append(campaign.successor)
             campaign = self._campaigns.get(campaign.successor)
@@ -95,7 +97,7 @@ class Budgets:
             balance = self._advertisers[payer.advertiser].balance - self._debits[payer.advertiser]
             if amount > balance:
                 return False
-        campaign_id = [payer.campaign_id, *self._successors(payer.campaign_id)][-1]
+        campaign_id = [payer.campaign_id, *self.successors(payer.campaign_id)][-1]
         if (campaign := self._campaigns.get(campaign_id)) is None:
             return True
         for day, budget in ((payer.day, campaign.daily_budget), (ALL_TIME, campaign.total_budget)):
@@ -109,13 +111,12 @@ class Budgets:
         """A credit is a negative charge."""
         for day in (payer.day, ALL_TIME):
             self._amounts[payer.campaign_id, day] += amount
-            for successor in self._successors(payer.campaign_id):
+            for successor in self.successors(payer.campaign_id):
                 self._carried[successor, day] += amount
         if from_balance:
             self._debits[payer.advertiser] += from_balance
 
-    def write(self) -> None:
-        transaction = self._transaction
+    def write(self, transaction: Transaction) -> None:
         rows = []
         for key in self._amounts.keys() | self._carried.keys():
             campaign_id, day = key

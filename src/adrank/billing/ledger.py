@@ -69,7 +69,7 @@ def credit(database: Database, decision: bytes, position: int, note: str, now: f
         transaction.insert(unsummed, [owners._asdict() | measures])
         budgets = Budgets(transaction, [owners.payer])
         budgets.charge(owners.payer, -amount, -click["from_balance"])
-        budgets.write()
+        budgets.write(transaction)
     return amount
 
 
@@ -175,5 +175,5 @@ class _Posting:
         transaction.upsert(
             seen, [{"key": key, "expires": expires} for key, expires in self.newly_seen.items()]
         )
-        self.budgets.write()
+        self.budgets.write(transaction)
         count_views(transaction, self.impressions)

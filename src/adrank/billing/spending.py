@@ -56,7 +56,7 @@ def _totals(reader: Reader, by: list[str], days: tuple[str, str]) -> list[dict[s
     every = union_all(*parts).subquery()
     groups: list[Any] = [every.c[name] for name in by]
     if _needs_advertiser(by):
-        is_stand_in = every.c.advertiser.startswith(STAND_IN) | every.c.campaign.startswith(STAND_IN)
+        is_stand_in = every.c.advertiser.startswith(STAND_IN)
         groups.append(case((is_stand_in, ""), else_=every.c.advertiser).label("campaign_advertiser"))
     sums = [func.sum(every.c[name]).label(name) for name in MEASURES]
     rows = reader.rows(select(*groups, *sums).group_by(*groups))

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from sqlalchemy import bindparam, func, select
 
-from adrank.catalog.campaigns import all_campaigns
+from adrank.catalog.campaigns import campaigns_since
 from adrank.catalog.ids import campaign_keys, keys_of_campaigns
 from adrank.catalog.terms import AD_TERMS
 from adrank.core.calendar import DAY
@@ -73,9 +73,7 @@ class AdStore:
     def get(self, reader: Reader, ad_id: str) -> TableRow | None:
         for (fields,) in reader.rows(_EDIT, ad=ad_id):
             return _decoded(fields)
-        ads = self.whole(reader).table
-        row = bisect_left(ads.ids, ad_id)
-        return TableRow.at(ads, row) if row < len(ads) and ads.ids[row] == ad_id else None
+        return row_in(self.whole(reader).table, ad_id)
 
     def ids_after(self, reader: Reader, after: str, count: int) -> list[str]:
         """Returns the first `count` ids that come after `after`."""
@@ -96,9 +94,15 @@ class AdStore:
             )
 
 
+def row_in(ads: Table, ad_id: str) -> TableRow | None:
+    """Looks an ad up in a table that is in order of id."""
+    row = bisect_left(ads.ids, ad_id)
+    return TableRow.at(ads, row) if row < len(ads) and ads.ids[row] == ad_id else None
+
+
 def with_campaign_terms(reader: Reader, ads: Table) -> Table:
     """Returns the flat table, in which each ad also has its campaign's terms."""
-    campaigns = list(all_campaigns(reader).values())
+    campaigns = list(campaigns_since(reader).values())
     terms = table_of({f"{number:010}": campaign.terms() for number, campaign in enumerate(campaigns)})
     index = KeyIndex.from_keys(keys_of_campaigns([campaign.id for campaign in campaigns]))
     return ads.filled_from(terms, index.find(campaign_keys(ads)))

@@ -11,7 +11,7 @@ from sqlalchemy import Row, bindparam, select
 from adrank.catalog.ids import CampaignId
 from adrank.catalog.terms import CAMPAIGN_COLUMNS
 from adrank.io.database.connection import KEYS_A_STATEMENT, Reader, Transaction
-from adrank.io.database.schema import campaigns, spent
+from adrank.io.database.schema import campaigns
 from adrank.io.rows import TableRow
 
 BUDGETS = ("daily_budget", "total_budget")
@@ -30,7 +30,7 @@ class Campaign(Struct):
     total_budget: int | None = None
     frequency_cap: int | None = None  # a user's impressions of all its ads in a day
     bid: int | None = None  # for its ads that have none
-    # Whether its money was last set on the campaign itself, and not by way of its ads.
+    # Whether any of its money was set on the campaign itself, and not by way of its ads.
     set_directly: bool = False
     removed: bool = False
     # The campaign that took over its ads and its budget. Its tokens are billed against that one's.
@@ -55,9 +55,9 @@ class Campaign(Struct):
     def has_budget(self) -> bool:
         return self.daily_budget is not None or self.total_budget is not None
 
-    def in_use(self) -> Campaign:
-        """Returns the record of this campaign once it has an ad."""
-        return replace(self, removed=False, successor_advertiser=None, successor_campaign=None)
+    def revived(self) -> Campaign:
+        """Returns the record for when it is used again. Terms that went to a successor do not come back."""
+        return Campaign(*self.id) if self.successor else replace(self, removed=False)
 
     def with_terms(self, row: TableRow, columns: Collection[str]) -> Campaign:
         """Takes over the terms in these columns of an ad's row. A blank clears a term."""
@@ -87,11 +87,8 @@ class Campaign(Struct):
         fields = [field for field in LIMITS if getattr(self, field) is not None]
         return [field for field in fields if field != "frequency_cap" or self.frequency_cap]
 
-    def limits_lost_in(self, other: Campaign) -> list[str]:
-        return [field for field in self.limits() if field not in other.limits()]
 
-
-ALL_CAMPAIGNS = select(*(campaigns.c[name] for name in Campaign.__struct_fields__))
+_ALL = select(*(campaigns.c[name] for name in Campaign.__struct_fields__))
 
 
 def of_campaigns(table: Any) -> Any:
@@ -113,8 +110,8 @@ def rows_of_campaigns(
     return rows
 
 
-_BY_ID = ALL_CAMPAIGNS.where(of_campaigns(campaigns))
-_SPEND = select(spent).where(of_campaigns(spent))
+_SINCE = _ALL.where(campaigns.c.seq > bindparam("seq"))
+_BY_ID = _ALL.where(of_campaigns(campaigns))
 
 
 def load_campaigns(reader: Reader, ids: Collection[CampaignId]) -> dict[CampaignId, Campaign]:
@@ -122,8 +119,9 @@ def load_campaigns(reader: Reader, ids: Collection[CampaignId]) -> dict[Campaign
     return _by_id(rows_of_campaigns(reader, _BY_ID, ids))
 
 
-def all_campaigns(reader: Reader) -> dict[CampaignId, Campaign]:
-    return _by_id(reader.rows(ALL_CAMPAIGNS))
+def campaigns_since(reader: Reader, seq: int = -1) -> dict[CampaignId, Campaign]:
+    """Returns the campaigns that were written after a transaction, or by default all."""
+    return _by_id(reader.rows(_SINCE, seq=seq))
 
 
 def _by_id(rows: Iterable[Row]) -> dict[CampaignId, Campaign]:
@@ -139,26 +137,9 @@ def list_campaigns(
     reader: Reader, advertiser: str, after: str = "", count: int | None = None
 ) -> list[Campaign]:
     is_wanted = (campaigns.c.advertiser == advertiser) & (campaigns.c.campaign > after) & ~campaigns.c.removed
-    page = ALL_CAMPAIGNS.where(is_wanted).order_by(campaigns.c.campaign).limit(count)
+    page = _ALL.where(is_wanted).order_by(campaigns.c.campaign).limit(count)
     return list(map(Campaign.from_row, reader.rows(page)))
 
 
 def save_campaigns(transaction: Transaction, records: Collection[Campaign]) -> None:
     transaction.upsert(campaigns, [asdict(campaign) | {"seq": transaction.seq} for campaign in records])
-
-
-def hand_over(transaction: Transaction, campaign: Campaign, successor: CampaignId) -> None:
-    """Lets a new campaign take over another's budget: what that one spent, and will, counts against it."""
-    names = successor._asdict()
-    rows = [
-        names | {"day": row.day, "amount": 0, "carried": row.amount + row.carried, "seq": transaction.seq}
-        for row in rows_of_campaigns(transaction, _SPEND, [campaign.id])
-    ]
-    transaction.upsert(spent, rows, summed=("amount", "carried"))
-    handed_over = Campaign(
-        *campaign.id,
-        removed=True,
-        successor_advertiser=successor.advertiser,
-        successor_campaign=successor.campaign,
-    )
-    save_campaigns(transaction, [handed_over])

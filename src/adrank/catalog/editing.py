@@ -18,12 +18,12 @@ from adrank.catalog.campaigns import (
     MONEY_FIELDS,
     Campaign,
     find_campaign,
-    hand_over,
     list_campaigns,
     load_campaigns,
     save_campaigns,
 )
 from adrank.catalog.ids import CampaignId, campaign_keys, keys_of_campaigns
+from adrank.catalog.moves import Move
 from adrank.catalog.terms import CAMPAIGN_COLUMNS
 from adrank.core.errors import InputError
 from adrank.core.keys import key_of
@@ -77,20 +77,20 @@ def _join_campaign(
     """Updates the campaign that an ad is in now. It was in `source`."""
     records = load_campaigns(transaction, {source, target})
     before = records.get(target)
-    campaign = (before or Campaign(*target)).in_use()
-    left = records.get(source) if source != target else None
-    # An ad that had terms of its own brings them to a campaign that is new.
-    if left and source.is_stand_in and before is None:
-        campaign = replace(left, advertiser=target.advertiser, campaign=target.campaign).in_use()
-        if left.has_budget:
-            hand_over(transaction, left, target)
-    campaign = campaign.with_terms(changes.values, changes.named)
-    lost = [CAMPAIGN_COLUMNS[field] for field in left.limits_lost_in(campaign)] if left else []
-    if unnamed := [column for column in lost if column not in changes.named]:
-        raise InputError(
-            f"In {target.describe()} the ad would lose its {' and '.join(unnamed)}. "
-            f"Give {unnamed[0]} too, or null to do without it."
-        )
+    move = (
+        Move(records[source], target, is_to_new=before is None)
+        if source != target and source in records
+        else None
+    )
+    campaign = move.inherited() if move and move.is_renaming else before or Campaign(*target)
+    campaign = campaign.revived().with_terms(changes.values, changes.named)
+    if move:
+        if lost := [column for column in move.lost_limits(campaign) if column not in changes.named]:
+            raise InputError(
+                f"In {target.describe()} the ad would lose its {' and '.join(lost)}. "
+                f"Give {lost[0]} too, or null to do without it."
+            )
+        move.carry_spend(transaction, is_last_ad=source.is_stand_in)
     # An ad without a campaign needs a record only for its terms.
     if campaign != (before or (Campaign(*target) if target.is_stand_in else None)):
         save_campaigns(transaction, [campaign])
@@ -111,7 +111,7 @@ def put_campaign(database: Database, campaign_id: CampaignId, changes: Changes) 
     with database.writing() as transaction:
         add_advertisers(transaction, [campaign_id.advertiser], prepaid=True)
         campaign = load_campaigns(transaction, [campaign_id]).get(campaign_id) or Campaign(*campaign_id)
-        campaign = campaign.in_use().with_terms(changes.values, changes.named)
+        campaign = campaign.revived().with_terms(changes.values, changes.named)
         campaign.set_directly |= any(CAMPAIGN_COLUMNS[field] in changes.named for field in MONEY_FIELDS)
         save_campaigns(transaction, [campaign])
         transaction.note_catalog_change()

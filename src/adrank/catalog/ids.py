@@ -13,7 +13,10 @@ STAND_IN = "\x1f"
 
 
 class CampaignId(NamedTuple):
-    """A campaign's id is unique within its advertiser. Campaigns that have no advertiser share "" as one."""
+    """A campaign's id is unique within its advertiser.
+
+    The advertiser is "" for a campaign that has none, and for an ad that stands in for a campaign.
+    """
 
     advertiser: str
     campaign: str

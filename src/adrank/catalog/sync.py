@@ -1,19 +1,21 @@
 """Replaces all ads by a table's, and gives their campaigns the table's terms.
 
-A campaign that the table does not name stays as it is, with its budget and its spend.
+A campaign that the table does not name stays as it is, with its budget and its spend. The slow work is done
+before the ledger is locked, so that clicks do not wait for it.
 """
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection
 from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
 
-from adrank.catalog.ads import AdStore, retire
-from adrank.catalog.advertisers import add_advertisers
-from adrank.catalog.campaigns import MONEY_FIELDS, Campaign, all_campaigns, hand_over, save_campaigns
+from adrank.catalog.ads import AdStore, edits_since, retire, row_in, save_ad
+from adrank.catalog.advertisers import add_advertisers, load_advertisers
+from adrank.catalog.campaigns import MONEY_FIELDS, Campaign, campaigns_since, save_campaigns
 from adrank.catalog.ids import CampaignId, campaign_ids, campaign_keys, keys_of_campaigns
+from adrank.catalog.moves import Move
 from adrank.catalog.terms import CAMPAIGN_COLUMNS, CampaignTerms
 from adrank.core.errors import InputError
 from adrank.core.keys import KeyIndex
@@ -23,9 +25,12 @@ from adrank.io import container
 from adrank.io.database import schema
 from adrank.io.database.connection import Reader, Transaction
 from adrank.io.rows import StoredAds, TableRow
+from adrank.io.schema import is_paused
 
-# Addresses are retired in short transactions, so that clicks do not wait.
+# Addresses are retired in short transactions.
 RETIRED_AT_ONCE = 5_000
+_OWNER_COLUMNS = ("advertiser_id", "campaign_id")
+_MONEY_COLUMNS = {CAMPAIGN_COLUMNS[field] for field in MONEY_FIELDS}
 
 
 class NewAds(NamedTuple):
@@ -34,167 +39,166 @@ class NewAds(NamedTuple):
     listed: bool = True
 
 
-class _Plan(NamedTuple):
-    catalog_seq: int
-    ads: StoredAds
-    campaigns: list[Campaign]  # those that change
-    successions: list[tuple[Campaign, CampaignId]]
-    removed_urls: dict[str, str]
-
-
 def import_first_ads(store: AdStore, ads: NewAds) -> None:
     """Gives a new state its model's ads. A state that has had ads keeps its own."""
-    if not store.database.counters().generation:
-        with store.database.writing() as transaction:
-            if not transaction.before.generation:
-                _write(transaction, _plan(store, transaction, ads, force=True))
+    with store.database.reading() as reader:
+        if reader.counters().generation:
+            return
+        sync = _Sync(store, reader, ads)
+    with store.database.writing() as transaction:
+        if not transaction.generation:
+            sync.write(transaction)
 
 
 def sync_ads(store: AdStore, ads: NewAds, force: bool, now: float) -> None:
     """Unless `force`, it refuses a table that would leave an ad without a bid or a limit unnoticed."""
-    database = store.database
-    with database.reading() as reader:
-        plan = _plan(store, reader, ads, force)
-    for urls in batched(plan.removed_urls.items(), RETIRED_AT_ONCE, strict=False):
-        with database.writing() as transaction:
+    with store.database.reading() as reader:
+        sync = _Sync(store, reader, ads)
+        if not force:
+            sync.check_money_columns()
+            sync.check_moves()
+            sync.check_advertisers(reader)
+    for urls in batched(sync.removed_urls().items(), RETIRED_AT_ONCE, strict=False):
+        with store.database.writing() as transaction:
             retire(transaction, dict(urls), now)
-    with database.writing() as transaction:
-        if transaction.before.catalog_seq != plan.catalog_seq:
-            plan = _plan(store, transaction, ads, force)
-            retire(transaction, plan.removed_urls, now)
-        _write(transaction, plan)
+    with store.database.writing() as transaction:
+        sync.write(transaction)
 
 
-def _plan(store: AdStore, reader: Reader, ads: NewAds, force: bool) -> _Plan:
-    catalog_seq = reader.counters().catalog_seq
-    old = store.current(reader).table
-    old_rows = KeyIndex.from_keys(old.keys).find(ads.table.keys)
-    records = all_campaigns(reader)
-    campaigns = _campaigns_in(ads, records)
-    moves = _moves(old, ads.table, old_rows, records)
-    if not force:
-        _check_money_columns(old, ads, campaigns, records)
-        _check_moves(moves, campaigns)
-    table = ads.table.without(CAMPAIGN_COLUMNS.values())
-    if "status" not in ads.columns:
-        table = table.filled_from(old.only(["status"]), old_rows)
-    gone = old.only(["url"]).take(np.setdiff1d(np.arange(len(old)), old_rows))
-    return _Plan(
-        catalog_seq=catalog_seq,
-        ads=StoredAds(table, ads.listed),
-        campaigns=[campaign for campaign in campaigns.values() if campaign != records.get(campaign.id)],
-        successions=_successions(moves, campaigns, records),
-        removed_urls=dict(zip(gone.ids.tolist(), gone.texts("url"), strict=True)),
-    )
+class _Sync:
+    """What a table changes, worked out from the catalog at one moment."""
 
+    def __init__(self, store: AdStore, reader: Reader, ads: NewAds) -> None:
+        self.new = ads
+        self.seq = reader.counters().seq
+        self.old = store.current(reader).table
+        # For each new ad its old row, or -1.
+        self.old_rows = KeyIndex.from_keys(self.old.keys).find(ads.table.keys)
+        self.records = campaigns_since(reader)
+        self.terms = self._terms_by_campaign()
+        self.moves = self._moves()
+        inherited = {move.target: move.inherited() for move in self.moves.values() if move.is_renaming}
+        self.campaigns = {
+            campaign_id: self._with_terms(
+                self.records.get(campaign_id) or inherited.get(campaign_id), campaign_id
+            )
+            for campaign_id in self.terms.keys() | inherited.keys()
+        }
+        table = ads.table.without(CAMPAIGN_COLUMNS.values())
+        if "status" not in ads.columns:
+            table = table.filled_from(self.old.only(["status"]), self.old_rows)
+        self.stored = StoredAds(table, ads.listed)
+        self.inventory_row = {
+            "ads": container.to_bytes(self.stored, container.ADS),
+            "checksum": self.stored.checksum(),
+        }
 
-def _campaigns_in(ads: NewAds, records: dict[CampaignId, Campaign]) -> dict[CampaignId, Campaign]:
-    """Returns the table's campaigns as they will be. An ad without one is left out if it never had terms."""
-    table = ads.table
-    terms = CampaignTerms.from_ads(table)
-    rows = {
-        campaign_id: TableRow.at(terms.table, row)
-        for row, campaign_id in enumerate(campaign_ids(terms.table))
-    }
-    keys, firsts = np.unique(campaign_keys(table), return_index=True)
-    is_needed = (table.first_keys("campaign_id")[firsts] > 0) | np.isin(
-        keys, keys_of_campaigns(list(records))
-    )
-    needed = campaign_ids(table.only(["advertiser_id", "campaign_id"]).take(firsts[is_needed]))
-    money_columns = {CAMPAIGN_COLUMNS[field] for field in MONEY_FIELDS}
-    campaigns = {}
-    for campaign_id in {*needed, *rows}:
-        campaign = (records.get(campaign_id) or Campaign(*campaign_id)).in_use()
+    def _terms_by_campaign(self) -> dict[CampaignId, TableRow]:
+        """An ad without a campaign is left out, unless it has terms or once had."""
+        table = self.new.table
+        keys, firsts = np.unique(campaign_keys(table), return_index=True)
+        has_record = np.isin(keys, keys_of_campaigns(list(self.records)))
+        needed = firsts[has_record | (table.first_keys("campaign_id")[firsts] > 0)]
+        terms = dict.fromkeys(campaign_ids(table.only(_OWNER_COLUMNS).take(needed)), TableRow())
+        given = CampaignTerms.from_ads(table).table
+        return terms | {
+            campaign_id: TableRow.at(given, row) for row, campaign_id in enumerate(campaign_ids(given))
+        }
+
+    def _with_terms(self, record: Campaign | None, campaign_id: CampaignId) -> Campaign:
+        campaign = (record or Campaign(*campaign_id)).revived()
         # Money that came with the ads goes with them. What was set on the campaign itself stays.
-        columns = {*ads.columns} if campaign.set_directly else {*ads.columns, *money_columns}
-        campaigns[campaign_id] = campaign.with_terms(rows.get(campaign_id, TableRow()), columns)
-    return campaigns
+        columns = {*self.new.columns, *(() if campaign.set_directly else _MONEY_COLUMNS)}
+        return campaign.with_terms(self.terms.get(campaign_id, TableRow()), columns)
 
+    def _moves(self) -> dict[str, Move]:
+        """Returns each distinct move out of a recorded campaign, by the id of one ad that makes it."""
+        records = list(self.records.values())
+        stayed = np.flatnonzero(self.old_rows >= 0)
+        old_keys = campaign_keys(self.old)[self.old_rows[stayed]]
+        sources = KeyIndex.from_keys(keys_of_campaigns(list(self.records))).find(old_keys)
+        has_moved = (sources >= 0) & (old_keys != campaign_keys(self.new.table)[stayed])
+        moved = self.new.table.only(_OWNER_COLUMNS).take(stayed[has_moved])
+        pairs = zip(sources[has_moved].tolist(), campaign_ids(moved), strict=True)
+        examples = dict(zip(pairs, moved.ids.tolist(), strict=True))
+        return {
+            ad_id: Move(records[source], target, is_to_new=target not in self.records)
+            for (source, target), ad_id in examples.items()
+        }
 
-class _Move(NamedTuple):
-    """An ad that leaves a campaign with limits. It stands for all that go the same way."""
+    def removed_urls(self) -> dict[str, str]:
+        gone = self.old.only(["url"]).take(np.setdiff1d(np.arange(len(self.old)), self.old_rows))
+        return dict(zip(gone.ids.tolist(), gone.texts("url"), strict=True))
 
-    ad_id: str
-    source: Campaign
-    target: CampaignId
-
-
-def _moves(old: Table, new: Table, old_rows: np.ndarray, records: dict[CampaignId, Campaign]) -> list[_Move]:
-    limited = [campaign for campaign in records.values() if campaign.limits()]
-    stayed = np.flatnonzero(old_rows >= 0)
-    old_keys = campaign_keys(old)[old_rows[stayed]]
-    sources = KeyIndex.from_keys(keys_of_campaigns([campaign.id for campaign in limited])).find(old_keys)
-    has_moved = (sources >= 0) & (old_keys != campaign_keys(new)[stayed])
-    moved = new.only(["advertiser_id", "campaign_id"]).take(stayed[has_moved])
-    ways = zip(sources[has_moved].tolist(), campaign_ids(moved), strict=True)
-    examples = dict(zip(ways, moved.ids.tolist(), strict=True))
-    return [_Move(ad_id, limited[source], target) for (source, target), ad_id in examples.items()]
-
-
-def _check_money_columns(
-    old: Table, ads: NewAds, campaigns: dict[CampaignId, Campaign], records: dict[CampaignId, Campaign]
-) -> None:
-    lost = []
-    had_bids = "bid" in old.numbers and (old.numbers["bid"] != NO_MONEY).any()
-    if had_bids and not (ads.table.has("bid") or ads.table.has(CAMPAIGN_COLUMNS["bid"])):
-        lost.append("bid")
-    kept = [
-        (records[campaign_id], campaign)
-        for campaign_id, campaign in campaigns.items()
-        if campaign_id in records
-    ]
-    for field in MONEY_FIELDS:
-        is_cleared = (
-            getattr(before, field) is not None and getattr(after, field) is None for before, after in kept
-        )
-        if CAMPAIGN_COLUMNS[field] not in ads.columns and any(is_cleared):
-            lost.append(CAMPAIGN_COLUMNS[field])
-    if lost:
-        raise InputError(
-            f"The file has no {' and no '.join(lost)}, which the ads have now. Add the column, name it with "
-            f"--column {lost[0]}=NAME, or pass --force to do without it."
-        )
-
-
-def _check_moves(moves: list[_Move], campaigns: dict[CampaignId, Campaign]) -> None:
-    for ad_id, source, target in moves:
-        if lost := source.limits_lost_in(campaigns.get(target) or Campaign(*target)):
-            columns = " and ".join(CAMPAIGN_COLUMNS[field] for field in lost)
+    def check_money_columns(self) -> None:
+        lost = []
+        if (
+            "bid" in self.old.numbers
+            and (self.old.numbers["bid"] != NO_MONEY).any()
+            and not self.new.table.has("bid")
+        ):
+            lost.append("bid")
+        kept = [
+            (self.records[campaign_id], after)
+            for campaign_id, after in self.campaigns.items()
+            if campaign_id in self.records
+        ]
+        for field in MONEY_FIELDS:
+            is_cleared = (getattr(before.revived(), field) != getattr(after, field) for before, after in kept)
+            if CAMPAIGN_COLUMNS[field] not in self.new.columns and any(is_cleared):
+                lost.append(CAMPAIGN_COLUMNS[field])
+        # Without these, a budget that ads shared would become one for each.
+        if any(move.source.has_budget for move in self.moves.values()):
+            lost += [name for name in _OWNER_COLUMNS if self.old.has(name) and name not in self.new.columns]
+        if lost:
             raise InputError(
-                f"The ad {ad_id!r} moves from {source.id.describe()} to {target.describe()}, "
-                f"and would lose its {columns}. Fill that in, or pass --force to do without it."
+                f"The file has no {' and no '.join(lost)}, which the ads have now. Add the column, name it "
+                f"with --column {lost[0]}=NAME, or pass --force to do without it."
             )
 
+    def check_moves(self) -> None:
+        for ad_id, move in self.moves.items():
+            if lost := move.lost_limits(self.campaigns.get(move.target) or Campaign(*move.target)):
+                raise InputError(
+                    f"The ad {ad_id!r} moves from {move.source.id.describe()} to {move.target.describe()}, "
+                    f"and would lose its {' and '.join(lost)}. Fill that in, or pass --force."
+                )
 
-def _successions(
-    moves: list[_Move], campaigns: dict[CampaignId, Campaign], records: dict[CampaignId, Campaign]
-) -> list[tuple[Campaign, CampaignId]]:
-    """A budget goes on in a new campaign if its ads only gained a campaign or an advertiser."""
-    targets = defaultdict(list)
-    for move in moves:
-        targets[move.source.id].append(move.target)
-    return [
-        (source, target)
-        for _, source, target in moves
-        if source.has_budget
-        and (source.id.is_stand_in or source.id == CampaignId("", target.campaign))
-        and source.id not in campaigns
-        and targets[source.id] == [target]
-        and target not in records
-    ]
+    def check_advertisers(self, reader: Reader) -> None:
+        """An advertiser's balance and its pause are limits too, and an ad without one has neither."""
+        rows = self.old_rows[(self.old_rows >= 0) & (self.new.table.first_keys("advertiser_id") == 0)]
+        orphans = self.old.only(["advertiser_id"]).take(rows)
+        examples = dict(zip(orphans.texts("advertiser_id"), orphans.ids.tolist(), strict=True))
+        for advertiser in load_advertisers(reader, examples).values():
+            if advertiser.prepaid or is_paused(advertiser.status):
+                raise InputError(
+                    f"The ad {examples[advertiser.id]!r} would lose its advertiser {advertiser.id!r}, "
+                    "which is prepaid or paused. Fill in its advertiser_id, or pass --force."
+                )
 
-
-def _write(transaction: Transaction, plan: _Plan) -> None:
-    generation = transaction.before.generation + 1
-    data = container.to_bytes(plan.ads, container.ADS)
-    transaction.run(schema.inventory.delete())
-    transaction.run(schema.edits.delete())
-    transaction.run(schema.counters.update(), generation=generation, catalog_seq=transaction.seq)
-    transaction.insert(
-        schema.inventory, [{"generation": generation, "ads": data, "checksum": plan.ads.checksum()}]
-    )
-    advertisers = plan.ads.table.labels.get("advertiser_id")
-    add_advertisers(transaction, set(advertisers.names.tolist() if advertisers else ()), prepaid=False)
-    save_campaigns(transaction, plan.campaigns)
-    for campaign, successor in plan.successions:
-        hand_over(transaction, campaign, successor)
+    def write(self, transaction: Transaction) -> None:
+        """Edits that were made meanwhile count as made before the sync."""
+        late_edits = edits_since(transaction, self.seq)
+        for campaign_id, record in campaigns_since(transaction, self.seq).items():
+            self.records[campaign_id] = record
+            if campaign_id in self.campaigns:
+                self.campaigns[campaign_id] = self._with_terms(record, campaign_id)
+        generation = transaction.generation + 1
+        transaction.run(schema.inventory.delete())
+        transaction.run(schema.edits.delete())
+        transaction.run(schema.counters.update(), generation=generation, catalog_seq=transaction.seq)
+        transaction.insert(schema.inventory, [self.inventory_row | {"generation": generation}])
+        for ad_id, (edited, _) in late_edits.items() if "status" not in self.new.columns else ():
+            if edited and (ad := row_in(self.stored.table, ad_id)):
+                status = TableRow({"status": edited.labels["status"]} if "status" in edited.labels else {})
+                save_ad(transaction, ad_id, ad, ad.without(["status"]).updated(status))
+        advertisers = self.stored.table.labels.get("advertiser_id")
+        add_advertisers(transaction, set(advertisers.names.tolist() if advertisers else ()), prepaid=False)
+        changed = [
+            campaign for campaign in self.campaigns.values() if campaign != self.records.get(campaign.id)
+        ]
+        save_campaigns(transaction, changed)
+        ways_out = Counter(move.source.id for move in self.moves.values())
+        for move in self.moves.values():
+            is_last_ad = move.source.id not in self.campaigns and ways_out[move.source.id] == 1
+            move.carry_spend(transaction, is_last_ad)

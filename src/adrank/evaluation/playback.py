@@ -5,7 +5,7 @@ A server's own log is played with its live ads, and budgets, pacing and caps fol
 
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -134,12 +134,16 @@ class _Spend:
         for field, amounts in (("spent", standing.spent), ("spent_today", standing.spent_today)):
             self.accounts.set_campaigns(keys_of_campaigns(list(amounts)), {field: list(amounts.values())})
         self.accounts.follow_advertisers(standing.advertisers)
+        self.transfers = deque(standing.later_transfers)
 
     def conditions(self, now: float) -> Conditions:
         if (day := self.calendar.day(now)) != self.day:
             self.day = day
             self.accounts.start_day()
             self.views.clear()
+        while self.transfers and self.transfers[0].time <= now:
+            transfer = self.transfers.popleft()
+            self._add_funds(transfer.advertiser, transfer.amount)
         return Conditions(now, day.elapsed(now) if self.is_paced else 1.0, self.views)
 
     def add(self, request: Request, ad: RankedAd, clicks: float) -> None:
@@ -152,6 +156,9 @@ class _Spend:
                 field: accounts.campaigns.get(campaign, field) + amount for field in ("spent", "spent_today")
             }
             accounts.set_campaigns(campaign, spent)
-            advertiser = keys_of([ad.advertiser_id])
-            if (funds := accounts.advertisers.get(advertiser, "funds")) < UNLIMITED:
-                accounts.set_advertisers(advertiser, {"funds": funds - amount})
+            self._add_funds(ad.advertiser_id, -amount)
+
+    def _add_funds(self, advertiser_id: str | None, amount: int) -> None:
+        key = keys_of([advertiser_id])
+        if (funds := self.accounts.advertisers.get(key, "funds")) < UNLIMITED:
+            self.accounts.set_advertisers(key, {"funds": funds + amount})

@@ -14,7 +14,7 @@ from adrank.core.packed import Packed, pack
 from adrank.core.ragged import owners_of
 from adrank.core.table import Table, is_missing
 from adrank.io.rows import TableRow
-from adrank.io.schema import is_active
+from adrank.io.schema import is_paused
 
 if TYPE_CHECKING:
     from adrank.catalog.advertisers import Advertiser
@@ -79,10 +79,6 @@ class Delivery(NamedTuple):
         for array, value in ((self.flags, flags), (self.caps, cap)):
             if array.item(row) != value:
                 array[row] = value
-
-
-def is_paused(status: str | None) -> bool:
-    return status is not None and is_active(status) is False
 
 
 def _is_paused(table: Table, column: str) -> np.ndarray:

@@ -232,6 +232,11 @@ def is_active(status: str) -> bool | None:
     )
 
 
+def is_paused(status: str | None) -> bool:
+    """Says whether a status keeps ads from being shown. A blank one does not."""
+    return status is not None and is_active(status) is False
+
+
 def is_outcome(name: str) -> bool:
     """Whether a column tells what happened after an ad was shown, so that it must not be a feature."""
     return bool(_OUTCOME.search(name))

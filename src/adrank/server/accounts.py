@@ -7,16 +7,16 @@ import numpy as np
 from sqlalchemy import Row, bindparam, select
 
 from adrank.catalog.advertisers import Advertiser
-from adrank.catalog.campaigns import ALL_CAMPAIGNS, Campaign
+from adrank.catalog.campaigns import Campaign, campaigns_since
 from adrank.catalog.ids import CampaignId, keys_of_campaigns
 from adrank.catalog.terms import CAMPAIGN_COLUMNS
 from adrank.core.calendar import Calendar, Day
 from adrank.core.keys import KEY
-from adrank.index.delivery import Accounts, is_paused
+from adrank.index.delivery import Accounts
 from adrank.io.database.connection import Database
-from adrank.io.database.schema import ALL_TIME, advertisers, campaigns, spent, views
+from adrank.io.database.schema import ALL_TIME, advertisers, spent, views
+from adrank.io.schema import is_paused
 
-_CAMPAIGNS = ALL_CAMPAIGNS.where(campaigns.c.seq > bindparam("after"))
 _ADVERTISERS = select(advertisers).where(advertisers.c.seq > bindparam("after"))
 _SPEND = select(spent.c.advertiser, spent.c.campaign, spent.c.amount + spent.c.carried).where(
     spent.c.day == bindparam("day"), spent.c.seq > bindparam("after")
@@ -32,7 +32,7 @@ class LedgerChanges(NamedTuple):
     after: int
     seq: int
     day: Day
-    campaigns: Sequence[Row]
+    campaigns: list[Campaign]
     advertisers: Sequence[Row]
     spent: Sequence[Row]
     spent_today: Sequence[Row]
@@ -63,7 +63,7 @@ class AccountFollower:
                 after=after,
                 seq=counters.seq,
                 day=day,
-                campaigns=reader.rows(_CAMPAIGNS, after=after) if counters.catalog_seq > after else (),
+                campaigns=[*campaigns_since(reader, after).values()] if counters.catalog_seq > after else [],
                 advertisers=reader.rows(_ADVERTISERS, after=after),
                 spent=reader.rows(_SPEND, day=ALL_TIME, after=after),
                 spent_today=reader.rows(_SPEND, day=day.name, after=after_today),
@@ -88,7 +88,7 @@ class AccountFollower:
                 self.accounts.set_campaigns(keys, {field: [amount for _, _, amount in rows]})
         if changes.advertisers:
             self.accounts.follow_advertisers(list(map(Advertiser.from_row, changes.advertisers)))
-        return self._apply_campaigns(list(map(Campaign.from_row, changes.campaigns)))
+        return self._apply_campaigns(changes.campaigns)
 
     def _apply_campaigns(self, records: list[Campaign]) -> np.ndarray:
         if not records:

@@ -46,7 +46,7 @@ class DecisionService:
         start = time.perf_counter()
         loop = asyncio.get_running_loop()
         arm = self._arm_for(request)
-        engine = self._worker.loader.engines[arm.is_challenger]
+        engine = self._worker.loaded.engines[arm.is_challenger]
         waiting = _Waiting(engine, arm, await self._parse(engine, request), loop.create_future())
         if not self._waiting:
             loop.call_soon(self._drain)
@@ -57,7 +57,7 @@ class DecisionService:
 
     async def preview(self, request: ServedRequest) -> Decision:
         """Decides as the main model would now, but with no exploration, tokens or trace in the log."""
-        engine = self._worker.loader.engines[0]
+        engine = self._worker.loaded.engines[0]
         parsed = [await self._parse(engine, request)]
         return decide(engine, parsed, self._conditions(parsed))[0]
 
@@ -69,7 +69,7 @@ class DecisionService:
 
     def _arm_for(self, request: ServedRequest) -> Arm:
         """A user stays with one model for as long as an experiment lasts."""
-        deployment = self._worker.loader.deployment
+        deployment = self._worker.loaded.deployment
         if len(deployment.files) == 1:
             return Arm(deployment.experiment, is_challenger=False)
         pseudonym = self._worker.codec.pseudonym(deployment.experiment, as_id(request.user_id))

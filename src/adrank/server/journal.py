@@ -15,15 +15,15 @@ from adrank.decision.request import DEFAULT_SLOTS, Decision, Id, Page, Request, 
 from adrank.decision.trace import Trace
 from adrank.events.log import LoggedAd, LoggedDecision, LoggedPage, LogWriter, Record
 from adrank.server.screening import is_bot
-from adrank.server.settings import MAX_CANDIDATES, MAX_SLOTS
+from adrank.server.settings import MAX_SERVED_CANDIDATES, MAX_SERVED_SLOTS
 from adrank.server.tokens import TokenCodec
 
 
 class ServedRequest(Request, forbid_unknown_fields=True):
     """A request for ads. A field that is null has its default."""
 
-    candidates: Annotated[list[Id], Meta(max_length=MAX_CANDIDATES)] | None = None
-    slots: Annotated[int, Meta(ge=0, le=MAX_SLOTS)] = DEFAULT_SLOTS
+    candidates: Annotated[list[Id], Meta(max_length=MAX_SERVED_CANDIDATES)] | None = None
+    slots: Annotated[int, Meta(ge=0, le=MAX_SERVED_SLOTS)] = DEFAULT_SLOTS
     floor: Annotated[float, Meta(ge=0, le=MAX_MONEY, description="It can only raise the server's.")] = 0.0
     log_user: Annotated[bool, Meta(description="False keeps user_id out of the log.")] = True
     user_agent: Annotated[str, Meta(description="The visitor's. A known bot's request is never billed.")] = ""

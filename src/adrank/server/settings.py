@@ -12,8 +12,8 @@ from adrank.core.money import MAX_MONEY
 MAX_RANK_BYTES = 8 * 2**20
 MAX_BODY_BYTES = 2**20
 MAX_EVENTS = 1_000
-MAX_SLOTS = 100
-MAX_CANDIDATES = 10_000
+MAX_SERVED_SLOTS = 100
+MAX_SERVED_CANDIDATES = 10_000
 MAX_ID_LENGTH = 256
 # These are for each worker. Past them the answer is 503.
 MAX_WAITING_REQUESTS = 256

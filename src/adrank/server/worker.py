@@ -13,8 +13,9 @@ from adrank.events.log import LogWriter
 from adrank.io.state import Secrets, State
 from adrank.server.accounts import AccountFollower, LedgerChanges
 from adrank.server.decisions import DecisionService
+from adrank.server.deployment import Deployment, published
 from adrank.server.events import EventService
-from adrank.server.loader import Loader
+from adrank.server.loader import LoadedDeployment
 from adrank.server.metrics import Metrics
 from adrank.server.settings import Settings
 from adrank.server.tokens import OpenedToken, TokenCodec
@@ -32,22 +33,24 @@ class Worker:
         self.log = LogWriter(self.state.log)
         self.store = AdStore(self.state)
         self.follower = AccountFollower(self.state.database, self.state.calendar)
-        self.loader = Loader(self.state, self.follower.accounts)
+        self.loaded = LoadedDeployment(self.state, Deployment(), self.follower.accounts)
         self.codec = TokenCodec(self.state.read("secrets.json", Secrets))
         self.decisions = DecisionService(self)
         self.events = EventService(self)
         self.troubles: dict[str, str] = {}  # by chore
         self._secrets_stamp = 0
         self._loading = asyncio.Lock()
+        self._editing = asyncio.Lock()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self._follow_ledger()
-        await self._follow_ads()
-        while not self.loader.engines:
+        await self.follow_deployment()
+        while not self.loaded.engines:
             await asyncio.sleep(POLL_SECONDS)
-            await self._follow_ads()
+            await self.follow_deployment()
         chores = {
+            "models": (POLL_SECONDS, self.follow_deployment),
             "ads": (POLL_SECONDS, self._follow_ads),
             "budgets": (POLL_SECONDS, self._follow_ledger),
             "log": (POLL_SECONDS, self._write_log),
@@ -78,10 +81,26 @@ class Worker:
                     report("%s: %s", name, error)
                 self.troubles[name] = str(error)
 
-    async def _follow_ads(self) -> None:
+    async def follow_deployment(self) -> None:
+        """The deployment that is loaded serves, and takes edits, until the next one has caught up."""
         async with self._loading:
-            if update := await asyncio.to_thread(self.loader.prepare):
-                self.loader.apply(update)
+            deployment = await asyncio.to_thread(published, self.state)
+            if deployment == self.loaded.deployment or await self._is_outdated(deployment):
+                return
+            loaded = await asyncio.to_thread(LoadedDeployment, self.state, deployment, self.follower.accounts)
+            async with self._editing:
+                await _catch_up(loaded)
+                if not await self._is_outdated(deployment):
+                    loaded.follow_campaigns(self.follower.accounts.campaigns.keys)
+                    self.loaded = loaded
+
+    async def _is_outdated(self, deployment: Deployment) -> bool:
+        """Says whether a later sync has removed the edits that a deployment needs."""
+        return (await asyncio.to_thread(self.state.database.counters)).generation != deployment.generation
+
+    async def _follow_ads(self) -> None:
+        async with self._editing:
+            await _catch_up(self.loaded)
 
     async def _follow_ledger(self) -> None:
         now = self.settings.clock()
@@ -102,7 +121,7 @@ class Worker:
         if changes and changes.after != self.follower.seq:
             return False
         if changes:
-            self.loader.follow_campaigns(self.follower.apply(changes))
+            self.loaded.follow_campaigns(self.follower.apply(changes))
         return True
 
     async def _follow_secrets(self) -> None:
@@ -131,8 +150,13 @@ class Worker:
         return self.codec.open(token)
 
     async def url_of(self, ad_id: str) -> str | None:
-        inventory = self.loader.engines[0].inventory
+        inventory = self.loaded.engines[0].inventory
         if (live_row := inventory.row_of(key_of(ad_id))) < 0:
             return await asyncio.to_thread(self.store.url, ad_id)
         segment, row = inventory.locate(live_row)
         return segment.ads.text("url", row)
+
+
+async def _catch_up(loaded: LoadedDeployment) -> None:
+    if update := await asyncio.to_thread(loaded.prepare):
+        loaded.apply(update)

@@ -64,8 +64,9 @@ class Transaction(Reader):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
-        self.before = Counters(*self.rows(_NEXT_SEQ)[0])
-        self.seq = self.before.seq
+        counters = Counters(*self.rows(_NEXT_SEQ)[0])
+        self.seq = counters.seq
+        self.generation = counters.generation
 
     def run(self, statement: Executable, **parameters: Any) -> int:
         """Returns how many rows it changed."""
@@ -151,12 +152,14 @@ class Database:
         return Counters(*self.rows(_COUNTERS)[0])
 
     @contextmanager
-    def exclusive(self) -> Iterator[Connection]:
-        """A transaction that no other writer runs beside."""
+    def exclusive(self, idle_seconds: int = WAIT_SECONDS) -> Iterator[Connection]:
+        """A transaction that no other writer runs beside. PostgreSQL ends one that idles, unless given 0."""
         with ExitStack() as stack:
             if self.shared:
                 begin = (
-                    f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})"
+                    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+                    f"SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s';"
+                    f"SELECT pg_advisory_xact_lock({_POSTGRES_LOCK})"
                 )
             else:
                 # SQLite's own waiting is by ever longer sleeps, in which one worker can starve.
@@ -215,7 +218,7 @@ def _connect_to_postgres(address: Any) -> Any:
         keepalives_idle=5,
     )
     connection.execute(
-        f"SET lock_timeout = '{WAIT_SECONDS}s'; SET idle_in_transaction_session_timeout = '{WAIT_SECONDS}s';"
+        f"SET lock_timeout = '{WAIT_SECONDS}s';"
         "SELECT set_config('synchronous_commit', 'on', false) "
         "WHERE current_setting('synchronous_commit') = 'off'"
     )

@@ -30,7 +30,7 @@ _OPEN_DAYS = 2
 
 def migrate(database: Database) -> None:
     stored_format = schema.settings.c.name == "format"
-    with database.exclusive() as connection:
+    with database.exclusive(idle_seconds=0) as connection:
         version = int(
             connection.execute(sql.select(schema.settings.c.value).where(stored_format)).scalar_one()
         )
@@ -132,9 +132,10 @@ def _make_records(
     campaigns = []
     for campaign in live.keys() | budgets.keys():
         heirs = sorted(live.get(campaign) or spend[campaign][schema.ALL_TIME] or [""])
-        campaigns += _split(campaign, heirs, budgets.get(campaign), spend[campaign][schema.ALL_TIME])
-        if campaign in budgets and budgets[campaign].daily is not None:
-            _share_days(connection, campaign, heirs, budgets[campaign].daily, spend[campaign])
+        records = _split(campaign, heirs, budgets.get(campaign), spend[campaign][schema.ALL_TIME])
+        if campaign in budgets:
+            _share_what_is_left(connection, records[: len(heirs)], budgets[campaign], spend[campaign])
+        campaigns += records
     _insert(connection, schema.campaigns, campaigns)
     names = {advertiser for advertiser, _ in owners.values()} | {row["advertiser"] for row in campaigns}
     postpaid = {"prepaid": False, "removed": False, "seq": 0}
@@ -158,7 +159,7 @@ def _split(campaign: str, heirs: list[str], budget: Any, spend: dict[str, int]) 
             record["daily_budget"] = _share(budget.daily, number, len(heirs))
         if budget.total is not None:
             left = _share(budget.total - sum(spend.values()), number, len(heirs))
-            record["total_budget"] = min(spend.get(heirs[number], 0) + left, budget.total)
+            record["total_budget"] = spend.get(heirs[number], 0) + left if len(heirs) > 1 else budget.total
     if "" not in heirs:
         # The ledger turns to this record for the tokens of an advertiser whose ads have left the campaign.
         successor = {"successor_advertiser": heirs[0], "successor_campaign": campaign}
@@ -166,24 +167,28 @@ def _split(campaign: str, heirs: list[str], budget: Any, spend: dict[str, int]) 
     return records
 
 
-def _share_days(
-    connection: Connection, campaign: str, heirs: list[str], daily: int, spend: dict[str, dict[str, int]]
+def _share_what_is_left(
+    connection: Connection, heirs: list[dict[str, Any]], budget: Any, spend: dict[str, dict[str, int]]
 ) -> None:
-    """Leaves each advertiser an equal share of what is left of the days that are still open."""
+    """Sets `carried` so that each heir has an equal share of what was left, in all and on each open day."""
     spent = schema.spent
     for day, by_advertiser in spend.items():
-        if day == schema.ALL_TIME or heirs == list(by_advertiser) == heirs[:1]:
+        old_limit, field = (
+            (budget.total, "total_budget") if day == schema.ALL_TIME else (budget.daily, "daily_budget")
+        )
+        if old_limit is None:
             continue
-        rows = []
         for number, heir in enumerate(heirs):
-            left = _share(daily - sum(by_advertiser.values()), number, len(heirs))
-            amount = by_advertiser.get(heir, 0)
-            carried = _share(daily, number, len(heirs)) - left - amount
-            owner = {"advertiser": heir, "campaign": campaign, "day": day}
-            rows.append(owner | {"amount": amount, "carried": carried, "seq": 0})
-        of_day = (spent.c.campaign == campaign) & (spent.c.day == day) & spent.c.advertiser.in_(heirs)
-        connection.execute(spent.delete().where(of_day))
-        _insert(connection, spent, rows)
+            left = _share(old_limit - sum(by_advertiser.values()), number, len(heirs))
+            amount = by_advertiser.get(heir["advertiser"], 0)
+            # A lone heir takes over all that was spent, even beyond the budget.
+            counted = sum(by_advertiser.values()) if len(heirs) == 1 else heir[field] - left
+            if counted != amount:
+                owner = {"advertiser": heir["advertiser"], "campaign": heir["campaign"], "day": day}
+                connection.execute(spent.delete().filter_by(**owner))
+                _insert(
+                    connection, spent, [owner | {"amount": amount, "carried": counted - amount, "seq": 0}]
+                )
 
 
 # By the format that each step starts from.

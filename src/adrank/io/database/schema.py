@@ -117,7 +117,7 @@ spent = _followed(
     _key("campaign"),
     _key("day"),
     _needed("amount", BigInteger),
-    _needed("carried", BigInteger),  # what counts against the budget beside it, from a campaign before
+    _needed("carried", BigInteger),  # added to it for the budget's sake, after a move or a split
     by=("day", "seq"),
 )
 

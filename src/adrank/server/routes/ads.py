@@ -84,7 +84,7 @@ def _written(ad_id: str, ad: TableRow | None, kinds: dict[str, ColumnKind]) -> d
 
 def _feature_kinds(worker: Worker) -> dict[str, ColumnKind]:
     """Columns that the model has not learned from are still the ads' own."""
-    artifact = worker.loader.engines[0].artifact
+    artifact = worker.loaded.engines[0].artifact
     ads = artifact.inventory.ads
     kinds: dict[str, ColumnKind] = {f"ads.{name}": "list" for name in ads.labels}
     kinds |= {f"ads.{name}": "number" for name in ads.numbers}

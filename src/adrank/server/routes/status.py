@@ -29,7 +29,7 @@ class Health(Struct):
 async def health(request: ApiRequest) -> Health:
     """A worker listens only once it is warm. It serves on while it is degraded."""
     failing = sorted(request.worker.troubles)
-    return Health("degraded" if failing else "ok", request.worker.loader.engines[0].name, failing)
+    return Health("degraded" if failing else "ok", request.worker.loaded.engines[0].name, failing)
 
 
 @get("/metrics", summary="Prometheus metrics", media_type="text/plain; version=0.0.4")
@@ -52,8 +52,8 @@ async def summary(request: ApiRequest) -> dict[str, Any]:
         overview, worker.state.database, first, calendar.day(now).name, CONSOLE_CAMPAIGNS
     )
     return ledger | {
-        "models": list(worker.loader.deployment.files),
-        "share": worker.loader.deployment.share,
+        "models": list(worker.loaded.deployment.files),
+        "share": worker.loaded.deployment.share,
         "refused": worker.state.read("models.json", Models).refused,
         "time_zone": calendar.zone.key,
         "troubles": worker.troubles,
