@@ -23,19 +23,20 @@ app = typer.Typer(
 )
 
 
-def _add(group: typer.Typer, *commands: Callable[..., None]) -> typer.Typer:
+def _add_commands(group: typer.Typer, *commands: Callable[..., None]) -> None:
     for command in commands:
         group.command()(command)
-    return group
 
 
 def _add_group(name: str, purpose: str, *commands: Callable[..., None]) -> None:
-    app.add_typer(_add(typer.Typer(no_args_is_help=True), *commands), name=name, help=purpose)
+    group = typer.Typer(no_args_is_help=True)
+    _add_commands(group, *commands)
+    app.add_typer(group, name=name, help=purpose)
 
 
-_add(app, market.demo, market.simulate, learning.inspect, learning.train, learning.predict)
-_add(app, learning.evaluate, learning.compare, what_if.what_if, ranking.rank)
-_add(app, serving.serve, serving.spend, serving.credit, serving.swap, serving.experiment)
+_add_commands(app, market.demo, market.simulate, learning.inspect, learning.train, learning.predict)
+_add_commands(app, learning.evaluate, learning.compare, what_if.what_if, ranking.rank)
+_add_commands(app, serving.serve, serving.spend, serving.credit, serving.swap, serving.experiment)
 _add_group("social", "Reach, and whom to target.", social.reach, social.compare, social.predict, social.seeds)
 _add_group("ads", "A server's inventory.", serving.sync, serving.export)
 _add_group("state", "Look after a server's state.", serving.backup, serving.rotate, serving.erase)
@@ -43,8 +44,8 @@ _add_group("keywords", "Find what pages are about.", keywords.extract, keywords.
 _PROGRESS = Progress()
 
 
-def _version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"adrank {__version__}")
         raise typer.Exit
 
@@ -52,13 +53,14 @@ def _version(wanted: bool) -> None:
 @app.callback()
 def adrank(
     version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     """Ranked, priced ads from an ad inventory and click logs."""
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Runs a command. It exits with 2 for bad input, and with 1 if something it needs is unavailable."""
     # Imports make many objects and no garbage, and collecting after each 700 costs a fifth of a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

@@ -1,4 +1,4 @@
-"""Results in words, for people."""
+"""Prints results in words and tables, for people to read."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from adrank.evaluation.reports.tables import TextTable, metrics_table, number
 if TYPE_CHECKING:
     from adrank.decision.request import Decision, RankedAd
 
-SHOWN_LOSERS = 10
+MAX_SHOWN_LOSERS = 10
 
 
 def show_tables(tables: Iterable[TextTable], notes: Iterable[str] = ()) -> None:
@@ -20,15 +20,17 @@ def show_tables(tables: Iterable[TextTable], notes: Iterable[str] = ()) -> None:
 
 
 def show_file(summary: dict[str, Any]) -> None:
-    how = [
-        summary["format"],
-        summary["encoding"],
-        summary["delimiter"] and f"separated by {summary['delimiter']!r}",
-    ]
-    print_line(
-        f"{summary['file']}: {summary['kind']}, {summary['rows']:,} rows ({', '.join(filter(None, how))})"
-    )
-    lines = {
+    """Prints how a file was read and what it holds."""
+    delimiter = summary["delimiter"] and f"separated by {summary['delimiter']!r}"
+    layout = ", ".join(filter(None, [summary["format"], summary["encoding"], delimiter]))
+    print_line(f"{summary['file']}: {summary['kind']}, {summary['rows']:,} rows ({layout})")
+    for heading, items in _file_details(summary).items():
+        if items:
+            print_line(f"  {heading}: {', '.join(items)}")
+
+
+def _file_details(summary: dict[str, Any]) -> dict[str, list[str]]:
+    return {
         "columns": [
             ours if ours == theirs else f"{ours} = {theirs!r}" for ours, theirs in summary["columns"].items()
         ],
@@ -47,12 +49,10 @@ def show_file(summary: dict[str, Any]) -> None:
         "bids": ["{min:g} to {max:g}".format(**summary["bids"])] if "bids" in summary else [],
         "note": summary.get("notes", []),
     }
-    for name, items in lines.items():
-        if items:
-            print_line(f"  {name}: {', '.join(items)}")
 
 
 def show_training(summary: dict[str, Any]) -> None:
+    """Prints what training read, what it chose, and how well the model did."""
     for table in summary["tables"]:
         show_file(table)
     show_tables([], summary["notes"])
@@ -66,19 +66,20 @@ def show_training(summary: dict[str, Any]) -> None:
     print_line(f"Chosen: {settings['loss']}, C = {settings['C']:g}, {settings['trees']} trees")
     if summary["site_models"]:
         print_line(f"Sites with a model of their own: {', '.join(summary['site_models'])}")
-    title = f"On validation data (the last quarter by {summary['split_by']}), before the refit on everything"
-    title = "The old model on the new log" if "updated_from" in summary else title
+    if "updated_from" in summary:
+        title = "The old model on the new log"
+    else:
+        split_by = summary["split_by"]
+        title = f"On validation data (the last quarter by {split_by}), before the refit on everything"
     print_table(*metrics_table(title, {summary["method"]: summary["validation"]}))
     if summary["method"] == "lr":
         print_line("lr sees clicked requests only, so its level is not a probability.")
 
 
 def show_decision(decision: Decision, title: str) -> None:
-    def money(amount: float | None) -> str:
-        return number(amount, ".6f")
-
+    """Prints the ads that are shown and, if the request asked, why they are and others are not."""
     rows = [
-        [ad.position, ad.ad_id, ad.title or "", number(ad.ctr), money(ad.bid), money(ad.price)]
+        [ad.position, ad.ad_id, ad.title or "", number(ad.ctr), _money(ad.bid), _money(ad.price)]
         for ad in decision.ads
     ]
     if rows:
@@ -92,14 +93,21 @@ def show_decision(decision: Decision, title: str) -> None:
             _show_explanation(ad, ad.explanation)
     for answer in decision.why or ():
         print_line(f"{answer['ad_id']}: {answer['reason']} ({answer['stage']}: {answer['detail']})")
-    if lost := decision.lost:
-        rows = [
-            [loser["ad_id"], loser["reason"], number(loser.get("q")), money(loser.get("bid"))]
-            for loser in lost[:SHOWN_LOSERS]
-        ]
-        print_table(
-            f"Not shown: {len(rows)} of {len(lost):,} (--json has all)", ["ad", "why", "q", "bid"], rows, 2
-        )
+    if decision.lost:
+        _show_losers(decision.lost)
+
+
+def _money(amount: float | None) -> str:
+    return number(amount, ".6f")
+
+
+def _show_losers(losers: list[dict[str, Any]]) -> None:
+    rows = [
+        [loser["ad_id"], loser["reason"], number(loser.get("q")), _money(loser.get("bid"))]
+        for loser in losers[:MAX_SHOWN_LOSERS]
+    ]
+    title = f"Not shown: {len(rows)} of {len(losers):,} (--json has all)"
+    print_table(title, ["ad", "why", "q", "bid"], rows, 2)
 
 
 def _show_explanation(ad: RankedAd, explanation: dict[str, Any]) -> None:

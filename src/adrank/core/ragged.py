@@ -1,4 +1,4 @@
-"""Runs of unequal length, as offsets into flat arrays."""
+"""Runs of unequal length, as offsets into flat arrays. Run r is `values[offsets[r] : offsets[r + 1]]`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -29,11 +29,12 @@ def lengths_of(offsets: np.ndarray) -> np.ndarray:
 
 
 def owners_of(offsets: np.ndarray) -> np.ndarray:
-    """For each value, the run that it belongs to."""
+    """Returns, for each value, the run that it belongs to."""
     return np.repeat(np.arange(len(offsets) - 1, dtype=INDEX), lengths_of(offsets))
 
 
 def stacked_offsets(upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
+    """Returns the offsets of the runs of `upper` followed by those of `lower`."""
     return np.concatenate([upper[:-1], lower + upper[-1]])
 
 
@@ -42,7 +43,7 @@ def run_sums(offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def take_runs(offsets: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Offsets of the chosen runs laid end to end, and where each of their values came from."""
+    """Returns the offsets of the chosen runs laid end to end, and where each of their values came from."""
     starts = offsets[runs]
     taken = offsets_of(offsets[1:][runs] - starts)
     return taken, _count_from(starts, taken)
@@ -53,47 +54,49 @@ def _count_from(starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     sources = np.empty(offsets[-1], np.int64)
     for run in range(len(starts)):
         shift = signed(starts[run]) - signed(offsets[run])
-        for at in range(offsets[run], offsets[run + 1]):
-            sources[at] = signed(at) + shift
+        for i in range(offsets[run], offsets[run + 1]):
+            sources[i] = signed(i) + shift
     return sources
 
 
 @kernel
 def group_by(owners: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """A stable counting sort: offsets of each owner's run, and the order that makes the runs."""
+    """Returns the offsets of each owner's run and the order that makes them, by a stable counting sort."""
     offsets = np.zeros(count + 1, np.uint32)
     for owner in owners:
         offsets[owner + 1] += 1
     for owner in range(count):
         offsets[owner + 1] += offsets[owner]
-    free = offsets.copy()
+    next_free = offsets.copy()
     order = np.empty(len(owners), np.int64)
-    for at in range(len(owners)):
-        order[free[owners[at]]] = at
-        free[owners[at]] += 1
+    for i in range(len(owners)):
+        order[next_free[owners[i]]] = i
+        next_free[owners[i]] += 1
     return offsets, order
 
 
 @kernel
 def sort_start(values: np.ndarray, count: int) -> None:
-    """Shell sort of `values[:count]`: quick on short runs, and it compiles in a tenth of `np.sort`'s time."""
+    """Sorts `values[:count]`. Shell sort is quick on short runs, and compiles far sooner than `np.sort`."""
     gap = 1
     while gap < count // 9:
         gap = 3 * gap + 1
     while gap:
-        for at in range(gap, count):
-            value, to = values[at], at
-            while to >= gap and values[to - gap] > value:
-                values[to] = values[to - gap]
-                to -= gap
-            values[to] = value
+        for i in range(gap, count):
+            value = values[i]
+            hole = i
+            while hole >= gap and values[hole - gap] > value:
+                values[hole] = values[hole - gap]
+                hole -= gap
+            values[hole] = value
         gap //= 3
 
 
 @leaf
 def place_in(ordered: np.ndarray, value: int | np.integer) -> int:
-    """Where a sorted array has `value`, or -1."""
-    low, high = 0, len(ordered)
+    """Returns where a sorted array has `value`, or -1."""
+    low = 0
+    high = len(ordered)
     while low < high:
         middle = (low + high) >> 1
         if ordered[middle] < value:
@@ -104,7 +107,7 @@ def place_in(ordered: np.ndarray, value: int | np.integer) -> int:
 
 
 class Sparse(NamedTuple):
-    """Compressed sparse rows."""
+    """Holds a matrix as compressed sparse rows."""
 
     offsets: np.ndarray  # uint32 (rows + 1)
     columns: np.ndarray  # uint32
@@ -116,9 +119,12 @@ class Sparse(NamedTuple):
 
     @staticmethod
     def one_each(columns: np.ndarray, value: float = 1.0) -> Sparse:
+        """Returns a matrix with a single value in each row, in that row's column."""
         rows = len(columns)
         return Sparse(
-            np.arange(rows + 1, dtype=INDEX), columns.astype(INDEX), np.full(rows, value, np.float32)
+            offsets=np.arange(rows + 1, dtype=INDEX),
+            columns=columns.astype(INDEX),
+            values=np.full(rows, value, np.float32),
         )
 
     @staticmethod
@@ -129,9 +135,9 @@ class Sparse(NamedTuple):
         for part, _ in parts:
             offsets += part.offsets
         joined = Sparse(offsets, np.empty(offsets[-1], INDEX), np.empty(offsets[-1], np.float32))
-        free = offsets.copy()
+        next_free = offsets.copy()
         for part, first in parts:
-            _append(part, first, free, joined)
+            _append(part, first, next_free, joined)
         return joined
 
     @property
@@ -150,9 +156,9 @@ class Sparse(NamedTuple):
         offsets = stacked_offsets(self.offsets, lower.offsets)
         return Sparse(offsets, np.append(self.columns, lower.columns), np.append(self.values, lower.values))
 
-    def renumbered(self, numbers: np.ndarray, most: int = 2**32) -> Sparse:
-        """Column c becomes `numbers[c]`, or goes if that is -1. A row keeps its first `most` values."""
-        return _renumbered(self, numbers, most)
+    def renumbered(self, numbers: np.ndarray, max_per_row: int = 2**32) -> Sparse:
+        """Moves column c to `numbers[c]`, or drops it if that is -1. A row keeps its first `max_per_row`."""
+        return _renumbered(self, numbers, max_per_row)
 
     def transposed(self, width: int) -> Sparse:
         offsets, order = group_by(self.columns, width)
@@ -160,26 +166,29 @@ class Sparse(NamedTuple):
 
 
 @kernel
-def _renumbered(matrix: Sparse, numbers: np.ndarray, most: int) -> Sparse:
-    offsets, columns, values = matrix.offsets.copy(), matrix.columns.copy(), matrix.values.copy()
+def _renumbered(matrix: Sparse, numbers: np.ndarray, max_per_row: int) -> Sparse:
+    offsets = matrix.offsets.copy()
+    columns = matrix.columns.copy()
+    values = matrix.values.copy()
     kept = 0
     for row in range(len(offsets) - 1):
-        full = kept + most
-        for at in range(matrix.offsets[row], matrix.offsets[row + 1]):
-            number = numbers[matrix.columns[at]]
-            if number >= 0 and kept < full:
-                columns[kept], values[kept] = number, matrix.values[at]
+        limit = kept + max_per_row
+        for i in range(matrix.offsets[row], matrix.offsets[row + 1]):
+            number = numbers[matrix.columns[i]]
+            if number >= 0 and kept < limit:
+                columns[kept] = number
+                values[kept] = matrix.values[i]
                 kept += 1
         offsets[row + 1] = kept
     return Sparse(offsets, columns[:kept], values[:kept])
 
 
 @kernel
-def _append(part: Sparse, first: int, free: np.ndarray, joined: Sparse) -> None:
+def _append(part: Sparse, first: int, next_free: np.ndarray, joined: Sparse) -> None:
     for row in range(len(part.offsets) - 1):
-        to = free[row]
-        for at in range(part.offsets[row], part.offsets[row + 1]):
-            joined.columns[to] = part.columns[at] + first
-            joined.values[to] = part.values[at]
-            to += np.uint32(1)
-        free[row] = to
+        target = next_free[row]
+        for i in range(part.offsets[row], part.offsets[row + 1]):
+            joined.columns[target] = part.columns[i] + first
+            joined.values[target] = part.values[i]
+            target += np.uint32(1)
+        next_free[row] = target

@@ -14,7 +14,7 @@ from adrank.core.ragged import INDEX, lengths_of, offsets_of, stacked_offsets, t
 
 
 class Strings(Struct, dict=True):
-    """A list of strings, laid end to end."""
+    """Holds a list of strings, laid end to end."""
 
     offsets: np.ndarray
     utf8: np.ndarray
@@ -33,6 +33,7 @@ class Strings(Struct, dict=True):
         return str(utf8[offsets[row] : offsets[row + 1]], "utf-8")
 
     def some(self, rows: list[int]) -> list[str]:
+        """Returns the strings of these rows."""
         offsets, utf8 = self._views
         return [str(utf8[offsets[row] : offsets[row + 1]], "utf-8") for row in rows]
 
@@ -54,7 +55,7 @@ class Strings(Struct, dict=True):
 
 
 class Labels(Struct, dict=True):
-    """For each row a list of strings, each stored once. A text or a category is a list of one."""
+    """Holds a list of strings for each row, each string stored once. A plain text is a list of one."""
 
     offsets: np.ndarray
     codes: np.ndarray
@@ -76,6 +77,7 @@ class Labels(Struct, dict=True):
         return [self.names[code] for code in codes[offsets[row] : offsets[row + 1]]]
 
     def first(self, row: int) -> str | None:
+        """Returns a row's first string, or None if it is blank."""
         offsets, codes = self._views
         start = offsets[row]
         return self.names[codes[start]] if start < offsets[row + 1] else None
@@ -116,7 +118,7 @@ def is_missing(values: np.ndarray) -> np.ndarray:
 
 
 class Table(Struct):
-    """Rows with an id each. A column that no row fills is left out."""
+    """Holds rows with an id each. A column that no row fills is left out."""
 
     ids: Strings
     keys: np.ndarray
@@ -137,7 +139,7 @@ class Table(Struct):
         """Returns the same rows with those of these columns that the table has."""
         labels = {name: column for name, column in self.labels.items() if name in columns}
         numbers = {name: column for name, column in self.numbers.items() if name in columns}
-        return Table(self.ids, self.keys, labels, numbers)
+        return Table(ids=self.ids, keys=self.keys, labels=labels, numbers=numbers)
 
     def without(self, columns: Collection[str]) -> Table:
         return self.only({*self.labels, *self.numbers}.difference(columns))
@@ -147,7 +149,8 @@ class Table(Struct):
         keys = np.zeros(len(self), KEY)
         if labels := self.labels.get(column):
             filled = lengths_of(labels.offsets) > 0
-            keys[filled] = keys_of(labels.names.tolist())[labels.codes[labels.offsets[:-1][filled]]]
+            first_codes = labels.codes[labels.offsets[:-1][filled]]
+            keys[filled] = keys_of(labels.names.tolist())[first_codes]
         return keys
 
     def text(self, column: str, row: int) -> str | None:
@@ -178,7 +181,8 @@ class Table(Struct):
     def in_order(self) -> Table:
         """Returns the rows sorted by id."""
         ids = self.ids.tolist()
-        return self.take(np.array(sorted(range(len(ids)), key=ids.__getitem__), int))
+        order = sorted(range(len(ids)), key=ids.__getitem__)
+        return self.take(np.array(order, int))
 
     def stacked(self, lower: Table) -> Table:
         """Returns the rows of both tables, with the columns of either."""
@@ -197,12 +201,12 @@ class Table(Struct):
         """Returns this table, with what it lacks taken from the given rows of `other`. Row -1 is blank."""
         labels = dict(self.labels)
         for name, column in other.labels.items():
-            theirs = column.take(rows)
-            labels[name] = labels[name].filled_from(theirs) if name in labels else theirs
+            fallback = column.take(rows)
+            labels[name] = labels[name].filled_from(fallback) if name in labels else fallback
         numbers = dict(self.numbers)
         for name, values in other.numbers.items():
             values = np.append(values, _blank_like(values))[rows]
             if name in numbers:
                 values = np.where(is_missing(numbers[name]), values, numbers[name])
             numbers[name] = values
-        return Table(self.ids, self.keys, labels, numbers)
+        return Table(ids=self.ids, keys=self.keys, labels=labels, numbers=numbers)

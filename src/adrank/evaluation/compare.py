@@ -1,9 +1,10 @@
-"""Every method against the baseline on a user's own log: the first paper's Tables 1 and 3 and Figure 2.
+"""Compares each method with the baseline on a log, as in the first paper's Tables 1 and 3 and Figure 2.
 
 The log is cut 4 : 2 : 2. A method is tuned on the second part, fitted on the first two, tested on the third.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,15 @@ from adrank.io.schema import read_options_from
 from adrank.metrics.bootstrap import ratio_interval, resampled_sums
 from adrank.metrics.calibration import calibration_tables, position_only
 from adrank.metrics.clicks import MICRO, log_losses, measure, micro_by_request
+from adrank.models.predictor import Predictor
 from adrank.training.building import fit_predictor
 from adrank.training.fitting import TrainingSplits
-from adrank.training.folds import fold_cuts
+from adrank.training.folds import FIRST_TEST_FOLD, FIRST_VALIDATION_FOLD, fold_cuts
 from adrank.training.methods import METHODS, NO_PAIRS, method_named
 from adrank.training.preparation import TrainingData, prepare
 from adrank.training.sources import Sources
 
-TEST_FROM = 6
-SHOWN_SITES = 12
+MAX_SHOWN_SITES = 12
 ALL_SITES = "(all)"
 
 
@@ -52,88 +53,135 @@ def compare(
     ignore: Sequence[str] = (),
     encoding: str | None = None,
 ) -> dict[str, Any]:
-    """Takes `train`'s inputs. `methods` narrows the comparison; the baseline is always in it."""
+    """Returns each method's accuracy on the last quarter of a log. It takes the inputs of `train`.
+
+    `methods` narrows the comparison; the baseline is always in it.
+    """
     wanted = {"baseline", *methods} if methods else set(METHODS)
     for name in wanted:
-        method_named(name)
-    prepared = prepare(
-        Sources(
-            log,
-            ads,
-            users,
-            pages,
-            clicks,
-            negative_rate,
-            taxonomy=taxonomy,
-            graph=graph,
-            undirected=undirected,
-        ),
-        read_options_from(columns, ignore, encoding, features),
-        max_rows=np.inf if cold_start else None,
+        method_named(name)  # Refuses an unknown name.
+    sources = Sources(
+        log=log,
+        ads=ads,
+        users=users,
+        pages=pages,
+        clicks=clicks,
+        negative_rate=negative_rate,
+        taxonomy=taxonomy,
+        graph=graph,
+        undirected=undirected,
     )
+    options = read_options_from(columns, ignore, encoding, features)
+    prepared = prepare(sources, options, max_rows=np.inf if cold_start else None)
     with one_blas_thread():
         if cold_start:
             return compare_cold_start(prepared)
         return _compare(prepared, [name for name in METHODS if name in wanted], per_site)
 
 
+@dataclass
+class _Fits:
+    """Holds what came of fitting the methods."""
+
+    predictions: dict[str, np.ndarray]  # by method, the click rate of each test row
+    settings: dict[str, Any] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)  # by method, the reason
+    learning_curves: Any = None
+    last_predictor: Predictor | None = None
+
+
 def _compare(prepared: TrainingData, names: list[str], per_site: bool) -> dict[str, Any]:
-    batch, cuts = prepared.batch, fold_cuts(prepared.batch, prepared.timed)
-    history, test = batch.slice(0, cuts[TEST_FROM]), batch.slice(cuts[TEST_FROM], cuts[-1])
+    batch = prepared.batch
+    cuts = fold_cuts(batch, prepared.timed)
+    history = batch.slice(0, cuts[FIRST_TEST_FOLD])
+    test = batch.slice(cuts[FIRST_TEST_FOLD], cuts[-1])
     if not (history.clicks.any() and test.clicks.any()):
         raise InputError(
             "The log is too small to compare on: its first three quarters and its last need a click each."
         )
-    result: dict[str, Any] = {"split_by": "time" if prepared.timed else "hash", "skipped": {}, "settings": {}}
-    predictions = {"position only": position_only(history, test.position)}
-    for extended in (False, True):
-        splits = None
-        for name in (name for name in names if METHODS[name].extended == extended):
-            if METHODS[name].requests == "clicked" and not history.paired().any():
-                result["skipped"][name] = f"It {NO_PAIRS}."
-                continue
-            splits = splits or TrainingSplits.from_data(prepared, extended, TEST_FROM)
-            say("Fitting %s", name)
-            predictor, fit = fit_predictor(splits, METHODS[name], prepared.site_names if per_site else None)
-            predictions[name], result["settings"][name] = (
-                predictor.predict(test, prepared.encoded_tables)[0],
-                fit["settings"],
-            )
-        if splits and not extended:
-            say("Drawing learning curves")
-            result["learning_curves"] = learning_curves(
-                splits, test, prepared.encoded_tables, result["settings"]
-            )
-    last = list(predictions)[-1]
-    result["details"] = {
-        "method": last,
-        **calibration_tables(test, predictions[last], prepared.site_names),
-        **describe_model(predictor, test, prepared.encoded_tables, gains=True),
-    }
-    busiest = np.argsort(-np.bincount(batch.site), kind="stable")[
-        : min(SHOWN_SITES, len(np.unique(batch.site)))
-    ]
-    sites = {ALL_SITES: np.ones(batch.requests, bool)}
-    sites |= {
-        prepared.site_names[site] or "(none)": batch.site == site for site in busiest if len(busiest) > 1
-    }
-    parts = {"training": (0, cuts[4]), "validation": (cuts[4], cuts[6]), "test": (cuts[6], cuts[8])}
-    result["data"] = [
-        {"site": site, "part": part, **_counts(batch.take(start + np.flatnonzero(own[start:stop])))}
-        for site, own in sites.items()
-        for part, (start, stop) in parts.items()
-    ]
-    by_site = {
-        site: _against_baseline(test, predictions, own[cuts[TEST_FROM] :])
-        for site, own in sites.items()
-        if own[cuts[TEST_FROM] :].any()
-    }
+    fits = _fit_methods(prepared, history, test, names, per_site)
+    sites = _site_masks(prepared)
+    by_site = {}
+    for site, in_site in sites.items():
+        in_test = in_site[cuts[FIRST_TEST_FOLD] :]
+        if in_test.any():
+            by_site[site] = _against_baseline(test, fits.predictions, in_test)
     return {
         "methods": by_site.pop(ALL_SITES),
         "sites": by_site,
-        **result,
-        "notes": _notes(prepared, history, predictions),
+        "split_by": "time" if prepared.timed else "hash",
+        "skipped": fits.skipped,
+        "settings": fits.settings,
+        "learning_curves": fits.learning_curves,
+        "details": _describe_last_method(prepared, test, fits),
+        "data": _describe_data(batch, cuts, sites),
+        "notes": _notes(prepared, history, fits.predictions),
     }
+
+
+def _fit_methods(
+    prepared: TrainingData, history: Batch, test: Batch, names: list[str], per_site: bool
+) -> _Fits:
+    """Fits each method and predicts the test rows. Methods with the same features share their splits."""
+    fits = _Fits(predictions={"position only": position_only(history, test.position)})
+    tables = prepared.encoded_tables
+    site_names = prepared.site_names if per_site else None
+    for extended in (False, True):
+        splits = None
+        for name in names:
+            method = METHODS[name]
+            if method.extended != extended:
+                continue
+            if method.requests == "clicked" and not history.paired().any():
+                fits.skipped[name] = f"It {NO_PAIRS}."
+                continue
+            splits = splits or TrainingSplits.from_data(prepared, extended, FIRST_TEST_FOLD)
+            say("Fitting %s", name)
+            predictor, summary = fit_predictor(splits, method, site_names)
+            fits.predictions[name] = predictor.predict(test, tables)[0]
+            fits.settings[name] = summary["settings"]
+            fits.last_predictor = predictor
+        if splits and not extended:
+            say("Drawing learning curves")
+            fits.learning_curves = learning_curves(splits, test, tables, fits.settings)
+    return fits
+
+
+def _describe_last_method(prepared: TrainingData, test: Batch, fits: _Fits) -> dict[str, Any]:
+    """Returns the calibration and the important features of the method that was fitted last."""
+    assert fits.last_predictor is not None  # The baseline is never skipped.
+    name = list(fits.predictions)[-1]
+    return {
+        "method": name,
+        **calibration_tables(test, fits.predictions[name], prepared.site_names),
+        **describe_model(fits.last_predictor, test, prepared.encoded_tables, gains=True),
+    }
+
+
+def _site_masks(prepared: TrainingData) -> dict[str, np.ndarray]:
+    """Returns which requests belong to all sites, and to each of the busiest if there are several."""
+    batch = prepared.batch
+    masks = {ALL_SITES: np.ones(batch.requests, bool)}
+    count = min(MAX_SHOWN_SITES, len(np.unique(batch.site)))
+    if count > 1:
+        for site in np.argsort(-np.bincount(batch.site), kind="stable")[:count]:
+            masks[prepared.site_names[site] or "(none)"] = batch.site == site
+    return masks
+
+
+def _describe_data(batch: Batch, cuts: np.ndarray, sites: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    """Returns the counts of requests and clicks for each site in each part of the log."""
+    parts = {
+        "training": (0, cuts[FIRST_VALIDATION_FOLD]),
+        "validation": (cuts[FIRST_VALIDATION_FOLD], cuts[FIRST_TEST_FOLD]),
+        "test": (cuts[FIRST_TEST_FOLD], cuts[-1]),
+    }
+    rows = []
+    for site, in_site in sites.items():
+        for part, (start, stop) in parts.items():
+            requests = start + np.flatnonzero(in_site[start:stop])
+            rows.append({"site": site, "part": part, **_counts(batch.take(requests))})
+    return rows
 
 
 def _counts(batch: Batch) -> dict[str, Any]:
@@ -147,24 +195,33 @@ def _counts(batch: Batch) -> dict[str, Any]:
     }
 
 
-def _against_baseline(test: Batch, predictions: dict[str, np.ndarray], wanted: np.ndarray) -> dict[str, Any]:
-    """Each method's measures, and its change against the baseline in percent with a 95% interval."""
-    batch, rows, results = test.take(np.flatnonzero(wanted)), test.spread(wanted), {}
-    sums = {}
-    for name, ctr in predictions.items():
-        losses = run_sums(batch.offsets, batch.weight * log_losses(batch.label, ctr[rows]))
-        sums[name] = resampled_sums(np.vstack([micro_by_request(batch, ctr[rows]), losses]))
-        results[name] = measure(batch, ctr[rows])
+def _against_baseline(test: Batch, predictions: dict[str, np.ndarray], mask: np.ndarray) -> dict[str, Any]:
+    """Returns each method's metrics, and their change against the baseline in percent with a 95% interval."""
+    batch = test.take(np.flatnonzero(mask))
+    rows = test.spread(mask)
+    results = {}
+    resamples = {}
+    for name, test_ctr in predictions.items():
+        ctr = test_ctr[rows]
+        losses = run_sums(batch.offsets, batch.weight * log_losses(batch.label, ctr))
+        resamples[name] = resampled_sums(np.vstack([micro_by_request(batch, ctr), losses]))
+        results[name] = measure(batch, ctr)
+    baseline = results["baseline"]
+    metrics = (*MICRO, "log_loss")
     for name, result in results.items():
-        result["delta"], result["delta_interval"] = {}, {}
-        for metric, own, base in zip((*MICRO, "log_loss"), sums[name], sums["baseline"], strict=True):
-            defined = result[metric] is not None and results["baseline"][metric]
-            interval = ratio_interval(own, base) if defined else None
-            result["delta"][metric] = (
-                100 * (result[metric] / results["baseline"][metric] - 1) if defined else None
-            )
-            result["delta_interval"][metric] = interval and [100 * (end - 1) for end in interval]
+        result["delta"] = dict.fromkeys(metrics)
+        result["delta_interval"] = dict.fromkeys(metrics)
+        for metric, sums, baseline_sums in zip(metrics, resamples[name], resamples["baseline"], strict=True):
+            if result[metric] is None or not baseline[metric]:
+                continue
+            interval = ratio_interval(sums, baseline_sums)
+            result["delta"][metric] = _percent_change(result[metric] / baseline[metric])
+            result["delta_interval"][metric] = interval and [_percent_change(end) for end in interval]
     return results
+
+
+def _percent_change(ratio: float) -> float:
+    return 100 * (ratio - 1)
 
 
 def _notes(prepared: TrainingData, history: Batch, predictions: dict[str, np.ndarray]) -> list[str]:

@@ -16,7 +16,8 @@ from adrank.core.progress import warn
 from adrank.io.atomic import locked, replacing
 
 FORMAT_VERSION = 1
-FILE_BYTES, WAITING_BYTES = 256 * 2**20, 32 * 2**20
+MAX_FILE_BYTES = 256 * 2**20
+MAX_WAITING_BYTES = 32 * 2**20
 
 
 class Header(Struct, tag="header"):
@@ -55,7 +56,10 @@ class LoggedDecision(Struct, tag="decision", omit_defaults=True):
 
 
 class LoggedPage(Struct, tag="page", omit_defaults=True):
-    """Once in each file that has a decision for it. Of a page known by its id, `text` is its terms."""
+    """A page is logged once in each file that has a decision for it.
+
+    For a page that is known by its id, `text` holds its terms.
+    """
 
     id: str
     url: str = ""
@@ -75,50 +79,67 @@ class LoggedEvent(Struct, tag="event", omit_defaults=True):
 
 
 Record = LoggedDecision | LoggedPage | LoggedEvent
-_encode, _decode = msgspec.json.Encoder().encode_lines, msgspec.json.Decoder(Header | Record).decode
+_encode = msgspec.json.Encoder().encode_lines
+_decode = msgspec.json.Decoder(Header | Record).decode
 
 
 class LogWriter:
-    """`add` waits on no disk. Each writer has files of its own, a new one every hour."""
+    """Buffers records and writes them out. Each writer has files of its own, a new one every hour."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.pages = folder, set[str]()
-        self._waiting, self._adding, self._writing = bytearray(), threading.Lock(), threading.Lock()
+        self.folder = folder
+        self.pages: set[str] = set()  # the ids of the pages that the current file has
+        self._waiting = bytearray()
+        self._waiting_lock = threading.Lock()
+        self._file_lock = threading.Lock()
         self._path: Path | None = None
 
     def add(self, records: list[Record]) -> bool:
-        """False if they are dropped, because the disk has not kept up."""
+        """Queues records without touching the disk. Returns False and drops them if the queue is full."""
         lines = _encode(records)
-        with self._adding:
-            if len(self._waiting) > WAITING_BYTES:
+        with self._waiting_lock:
+            if len(self._waiting) > MAX_WAITING_BYTES:
                 return False
             self._waiting += lines
         return True
 
     def flush(self, now: float) -> None:
-        with self._writing:
-            with self._adding:
-                lines, self._waiting = self._waiting, bytearray()
+        """Writes the queued records. If that fails, they stay queued."""
+        with self._file_lock:
+            with self._waiting_lock:
+                lines = self._waiting
+                self._waiting = bytearray()
             if not lines:
                 return
-            hour, start = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H"), None
-            if not (self._path and self._path.name.startswith(hour)):
-                self._path = self.folder / f"{hour}-{secrets.token_hex(6)}.jsonl"
-                self.pages.clear()
+            path = self._current_file(now)
             try:
-                # Opened each time, because erasing a user replaces the file.
-                with locked(self._path), self._path.open("ab", buffering=0) as file:
-                    start = file.tell()
-                    data = lines if start else _encode([Header(FORMAT_VERSION)]) + lines
-                    if file.write(data) != len(data):
-                        file.truncate(start)
-                        raise OSError("the disk is full")
+                size_before = _append(path, lines)
             except OSError as error:
-                with self._adding:
+                with self._waiting_lock:
                     self._waiting[:0] = lines
                 raise Unavailable(f"The log cannot be written ({error.strerror or error}).") from error
-            if start > FILE_BYTES:
+            if size_before > MAX_FILE_BYTES:
                 self._path = None
+
+    def _current_file(self, now: float) -> Path:
+        """Returns the file to write to, which is a new one if the hour has changed or the last is full."""
+        hour = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H")
+        if not (self._path and self._path.name.startswith(hour)):
+            self._path = self.folder / f"{hour}-{secrets.token_hex(6)}.jsonl"
+            self.pages.clear()
+        return self._path
+
+
+def _append(path: Path, lines: bytearray) -> int:
+    """Appends all of the lines or none, and returns the size that the file had before."""
+    # The file is opened each time, because erasing a user replaces it.
+    with locked(path), path.open("ab", buffering=0) as file:
+        size = file.tell()
+        data = lines if size else _encode([Header(FORMAT_VERSION)]) + lines
+        if file.write(data) != len(data):
+            file.truncate(size)
+            raise OSError("the disk is full")
+    return size
 
 
 def log_files(folder: Path) -> list[Path]:
@@ -126,7 +147,7 @@ def log_files(folder: Path) -> list[Path]:
 
 
 def read_records(path: Path, last_bytes: int | None = None) -> Iterator[Record]:
-    """A torn line loses only itself."""
+    """Yields the records of a file, or of its last bytes. A damaged line is skipped."""
     with path.open("rb") as file:
         if last_bytes and os.fstat(file.fileno()).st_size > last_bytes:
             file.seek(-last_bytes, os.SEEK_END)
@@ -148,16 +169,18 @@ def read_records(path: Path, last_bytes: int | None = None) -> Iterator[Record]:
 
 def erase(folder: Path, user_id: str) -> int:
     """Removes a user's decisions, and returns how many there were. Their events then belong to nobody."""
-    mark, erased = b'"user_id":' + msgspec.json.encode(user_id), 0
+    marker = b'"user_id":' + msgspec.json.encode(user_id)
 
     def is_theirs(line: bytes) -> bool:
         try:
-            return mark in line and getattr(_decode(line), "user_id", None) == user_id
+            return marker in line and getattr(_decode(line), "user_id", None) == user_id
         except msgspec.MsgspecError, UnicodeError:
+            # A damaged line that names the user is erased too.
             return True
 
+    erased = 0
     for path in log_files(folder):
-        if mark in path.read_bytes():
+        if marker in path.read_bytes():
             with locked(path):
                 lines = path.read_bytes().splitlines(keepends=True)
                 kept = [line for line in lines if not is_theirs(line)]

@@ -25,11 +25,12 @@ NAME_WEIGHT = 2.0
 
 
 def category_columns(names: list[str]) -> np.ndarray:
+    """Returns the feature column of each category name, whatever its case."""
     return keys_of(name.strip().casefold() for name in names).astype(INDEX)
 
 
 class CategorySet(Struct):
-    """Categories of which a text gets one: those of a taxonomy, or those that the ads have."""
+    """A text gets at most one category from a set, which is a taxonomy or the categories of the ads."""
 
     names: Labels  # what each stands for: itself and its ancestors
     vectors: np.ndarray
@@ -37,6 +38,7 @@ class CategorySet(Struct):
 
     @staticmethod
     def from_taxonomy(paths: list[list[str]], language: Language) -> CategorySet:
+        """Describes each category by the words of its name and of its ancestors' names."""
         names = Labels.from_lists(paths)
         document = Document.from_fields([names.names.tolist()], [1.0], Tokeniser())
         # A user's own ads say nothing of how rare the words of a taxonomy are.
@@ -46,7 +48,9 @@ class CategorySet(Struct):
         weights[names.offsets[1:] - 1] = NAME_WEIGHT
         weights /= np.repeat(np.sqrt(lengths), lengths).astype(np.float32)
         return CategorySet(
-            names, _summed(Sparse(names.offsets, names.codes, weights), vectors), MIN_COSINE_TO_NAME
+            names=names,
+            vectors=_summed(Sparse(names.offsets, names.codes, weights), vectors),
+            min_cosine=MIN_COSINE_TO_NAME,
         )
 
     @staticmethod
@@ -55,7 +59,8 @@ class CategorySet(Struct):
         by_ad = Sparse(categories.offsets, categories.codes, np.ones(len(categories.codes), np.float32))
         by_category = by_ad.transposed(len(categories.names))
         names = categories.names.tolist()
-        sizes = np.diff(by_category.offsets).astype(int) * [name.casefold() not in known for name in names]
+        is_new = [name.casefold() not in known for name in names]
+        sizes = np.diff(by_category.offsets).astype(int) * is_new
         largest = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), MAX_AD_CATEGORIES)]
         return CategorySet(
             names=Labels.from_lists([[names[number]] for number in largest]),
@@ -71,6 +76,7 @@ def _summed(rows: Sparse, vectors: np.ndarray) -> np.ndarray:
 def fit_category_sets(
     ads: Table, vectors: np.ndarray, paths: list[list[str]], language: Language
 ) -> list[CategorySet]:
+    """Returns a set for the taxonomy's `paths` and one for the ads' categories, where there are any."""
     sets = [CategorySet.from_taxonomy(paths, language)] if paths else []
     if "categories" in ads.labels:
         known = {name.casefold() for path in paths for name in path}
@@ -80,20 +86,23 @@ def fit_category_sets(
 
 def categorised(table: Table, vectors: np.ndarray, sets: list[CategorySet]) -> Table:
     """Fills the blank cells of the table's `categories`. `vectors` has a row for each of the table's."""
-    given = table.labels.get("categories")
-    blank = np.arange(len(table)) if given is None else np.flatnonzero(np.diff(given.offsets) == 0)
+    existing = table.labels.get("categories")
+    blank = np.arange(len(table)) if existing is None else np.flatnonzero(np.diff(existing.offsets) == 0)
     if not (sets and len(blank)):
         return table
-    by_set = [_nearest_each(vectors, blank, each.vectors, each.min_cosine).tolist() for each in sets]
+    by_set = [
+        _nearest_for_rows(vectors, blank, category_set.vectors, category_set.min_cosine).tolist()
+        for category_set in sets
+    ]
     choices = list(zip(*by_set, strict=True))
     names = {choice: _names_of(choice, sets) for choice in set(choices)}
     if not any(names.values()):
         return table
     inferred = Labels.from_lists([names[choice] for choice in choices])
-    if given is not None:
+    if existing is not None:
         lengths = np.zeros(len(table), INDEX)
         lengths[blank] = np.diff(inferred.offsets)
-        inferred = given.filled_from(replace(inferred, offsets=offsets_of(lengths)))
+        inferred = existing.filled_from(replace(inferred, offsets=offsets_of(lengths)))
     return replace(table, labels=table.labels | {"categories": inferred})
 
 
@@ -117,11 +126,11 @@ class QueryCategories:
     """Gives queries their categories as columns. A query is on a decision's path, and needs no names."""
 
     def __init__(self, sets: list[CategorySet]) -> None:
-        paths = Labels.from_lists([path for each in sets for path in each.names.tolist()])
+        paths = Labels.from_lists([path for category_set in sets for path in category_set.names.tolist()])
         stacked = _StackedSets(
-            starts=offsets_of([len(each.vectors) for each in sets]),
-            min_cosines=np.array([each.min_cosine for each in sets]),
-            vectors=np.vstack([each.vectors for each in sets]),
+            starts=offsets_of([len(category_set.vectors) for category_set in sets]),
+            min_cosines=np.array([category_set.min_cosine for category_set in sets]),
+            vectors=np.vstack([category_set.vectors for category_set in sets]),
             offsets=paths.offsets,
             columns=category_columns(paths.names.tolist())[paths.codes],
         )
@@ -129,6 +138,7 @@ class QueryCategories:
         self._max_columns = len(sets) * int(np.diff(paths.offsets).max())
 
     def nearest(self, vectors: np.ndarray) -> Sparse:
+        """Returns the columns of the categories that are nearest to each vector."""
         return Sparse(*_nearest_columns(self._sets, vectors, self._max_columns))
 
 
@@ -160,7 +170,7 @@ def _nearest_columns(
 
 
 @kernel
-def _nearest_each(
+def _nearest_for_rows(
     vectors: np.ndarray, rows: np.ndarray, centres: np.ndarray, min_cosine: float
 ) -> np.ndarray:
     nearest = np.empty(len(rows), np.int64)

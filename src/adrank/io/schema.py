@@ -14,7 +14,7 @@ ColumnKind = Literal["id", "text", "list", "category", "number", "count", "click
 
 
 class ReadOptions(Struct, frozen=True):
-    """How to read one user's files. A model remembers it."""
+    """Says how to read one user's files. A model remembers it."""
 
     columns: dict[str, str] = {}  # our name: theirs
     ignore: list[str] = []
@@ -24,7 +24,7 @@ class ReadOptions(Struct, frozen=True):
     first_position: int = 1
 
     def changed(self, changes: ReadOptions) -> ReadOptions:
-        """For further files, with what was said about them."""
+        """Returns these options for further files, with `changes` taking precedence."""
         chosen = set(map(plain_name, changes.columns.values()))
         return replace(
             self,
@@ -40,14 +40,23 @@ def read_options_from(
     encoding: str | None,
     features: Sequence[str] = (),
 ) -> ReadOptions:
-    """One name may stand for a list of one."""
-    ignored, named = ([names] if isinstance(names, str) else list(names) for names in (ignore, features))
+    """Returns the options that the arguments of a public function describe."""
     return ReadOptions(
-        {plain_name(ours): theirs for ours, theirs in (columns or {}).items()}, ignored, named, encoding
+        columns={plain_name(ours): theirs for ours, theirs in (columns or {}).items()},
+        ignore=_as_list(ignore),
+        features=_as_list(features),
+        encoding=encoding,
     )
 
 
+def _as_list(names: Sequence[str]) -> list[str]:
+    """Returns a list of names. A single name stands for a list of one."""
+    return [names] if isinstance(names, str) else list(names)
+
+
 class Schema(Struct, frozen=True):
+    """Describes one kind of table: its columns, and the other headers that they go by."""
+
     name: str
     needed: list[str]
     kinds: dict[str, ColumnKind]
@@ -73,7 +82,7 @@ CAMPAIGN_KINDS: dict[str, ColumnKind] = {
 }
 _AD_ID = "item_id product_id listing_id sku doc_id"
 _USER_ID = "uuid uid visitor_id customer_id"
-_HIERARCHY = {
+_HIERARCHY_SYNONYMS = {
     "advertiser_id": "advertiser / advertiser_name seller_id",
     "account_id": "account / account_name",
     "campaign_id": "campaign / campaign_name",
@@ -82,9 +91,9 @@ _HIERARCHY = {
 }
 
 LOG = Schema(
-    "log",
-    ["ad_id", "click"],
-    {
+    name="log",
+    needed=["ad_id", "click"],
+    kinds={
         **dict.fromkeys(["request_id", "ad_id", "site", "page_id", "user_id"], "id"),
         **dict.fromkeys(["position", "depth", "impressions"], "count"),
         "click": "click",
@@ -93,7 +102,7 @@ LOG = Schema(
         "propensity": "share",
         **AD_KINDS,
     },
-    {
+    synonyms={
         "ad_id": f"{_AD_ID} / ad item",
         "click": "clicked clicks is_click is_clicked / label",
         "request_id": "display_id req_id / search_id srch_id auction_id request",
@@ -105,20 +114,20 @@ LOG = Schema(
         "user_id": f"{_USER_ID} / user",
         "propensity": "propensity_score pscore",
         "impressions": "impr impression imps",
-        **_HIERARCHY,
+        **_HIERARCHY_SYNONYMS,
     },
 )
 CLICKS = Schema(
-    "clicks",
-    ["request_id", "ad_id"],
-    {name: LOG.kinds[name] for name in ("request_id", "ad_id", "click")},
-    LOG.synonyms,
+    name="clicks",
+    needed=["request_id", "ad_id"],
+    kinds={name: LOG.kinds[name] for name in ("request_id", "ad_id", "click")},
+    synonyms=LOG.synonyms,
 )
 ADS = Schema(
-    "ads",
-    ["ad_id"],
-    {"ad_id": "id", **AD_KINDS, **CAMPAIGN_KINDS},
-    {
+    name="ads",
+    needed=["ad_id"],
+    kinds={"ad_id": "id", **AD_KINDS, **CAMPAIGN_KINDS},
+    synonyms={
         "ad_id": f"{_AD_ID} / id",
         "title": "headline product_title / product_name name",
         "url": "final_url landing_page / link",
@@ -128,32 +137,36 @@ ADS = Schema(
         "end": "end_date",
         "campaign_start": "campaign_start_date",
         "campaign_end": "campaign_end_date",
-        **_HIERARCHY,
+        **_HIERARCHY_SYNONYMS,
     },
 )
 USERS = Schema(
-    "users",
-    ["user_id"],
-    {"user_id": "id", "categories": "list"},
-    {"user_id": f"{_USER_ID} / user id", "categories": "interests category"},
+    name="users",
+    needed=["user_id"],
+    kinds={"user_id": "id", "categories": "list"},
+    synonyms={"user_id": f"{_USER_ID} / user id", "categories": "interests category"},
 )
 PAGES = Schema(
-    "pages",
-    ["page_id"],
-    {"page_id": "id", **dict.fromkeys(["url", "title", "text", "html"], "text"), "categories": "list"},
-    {"page_id": "document_id / id", "text": "body content", "categories": "category"},
+    name="pages",
+    needed=["page_id"],
+    kinds={"page_id": "id", **dict.fromkeys(["url", "title", "text", "html"], "text"), "categories": "list"},
+    synonyms={"page_id": "document_id / id", "text": "body content", "categories": "category"},
 )
 JUDGMENTS = Schema(
-    "judgments",
-    ["ad_id", "query", "grade"],
-    {"ad_id": "id", "query": "text", "grade": "number"},
-    {"ad_id": f"{_AD_ID} / product_uid", "query": LOG.synonyms["query"], "grade": "relevance / rating label"},
+    name="judgments",
+    needed=["ad_id", "query", "grade"],
+    kinds={"ad_id": "id", "query": "text", "grade": "number"},
+    synonyms={
+        "ad_id": f"{_AD_ID} / product_uid",
+        "query": LOG.synonyms["query"],
+        "grade": "relevance / rating label",
+    },
 )
 DOCUMENTS = Schema(
-    "documents",
-    ["text"],
-    {"id": "id", **dict.fromkeys(["url", "title", "text", "html"], "text"), "keywords": "list"},
-    {
+    name="documents",
+    needed=["text"],
+    kinds={"id": "id", **dict.fromkeys(["url", "title", "text", "html"], "text"), "keywords": "list"},
+    synonyms={
         "id": "document_id doc_id page_id",
         "text": "body content / abstract article document",
         "keywords": "keyphrases key_phrases / keyword tags labels",
@@ -161,10 +174,10 @@ DOCUMENTS = Schema(
 )
 TIERS = [f"tier_{level}" for level in range(1, 9)]
 TAXONOMY = Schema(
-    "taxonomy",
-    ["name"],
-    {"id": "id", "parent": "id", **dict.fromkeys(["name", *TIERS], "text")},
-    {
+    name="taxonomy",
+    needed=["name"],
+    kinds={"id": "id", "parent": "id", **dict.fromkeys(["name", *TIERS], "text")},
+    synonyms={
         "id": "unique_id category_id",
         "parent": "parent_id",
         "name": "category_name / category categories path / title label",
@@ -172,27 +185,30 @@ TAXONOMY = Schema(
     },
 )
 GRAPH = Schema(
-    "graph",
-    ["source", "target"],
-    {"source": "id", "target": "id", "probability": "share"},
-    {
+    name="graph",
+    needed=["source", "target"],
+    kinds={"source": "id", "target": "id", "probability": "share"},
+    synonyms={
         "source": "source_id src from from_id from_node_id from_user followee / user_id user node_1 u",
         "target": "target_id dst dest to to_id to_node_id to_user follower / friend_id friend node_2 v",
         "probability": "prob p",
     },
 )
 ACTIONS = Schema(
-    "actions",
-    ["action_id", "user_id", "time"],
-    {"action_id": "id", "user_id": "id", "time": "time", "click": "click"},
-    {
+    name="actions",
+    needed=["action_id", "user_id", "time"],
+    kinds={"action_id": "id", "user_id": "id", "time": "time", "click": "click"},
+    synonyms={
         "action_id": f"action cascade_id / ad_id / {_AD_ID} group_id / ad item",
         "click": "clicked clicks is_click is_clicked",
         **{name: LOG.synonyms[name] for name in ("user_id", "time")},
     },
 )
 COSTS = Schema(
-    "costs", ["user_id", "cost"], {"user_id": "id", "cost": "money"}, USERS.synonyms | {"cost": "price fee"}
+    name="costs",
+    needed=["user_id", "cost"],
+    kinds={"user_id": "id", "cost": "money"},
+    synonyms=USERS.synonyms | {"cost": "price fee"},
 )
 SCHEMAS = [LOG, ADS, USERS, PAGES, JUDGMENTS, DOCUMENTS, TAXONOMY, GRAPH, ACTIONS]
 
@@ -209,7 +225,7 @@ _OUTCOME = re.compile(
 
 
 def plain_name(header: str) -> str:
-    """`Ad Group Name ` is `ad_group_name`."""
+    """Returns a header in snake case: `Ad Group Name ` becomes `ad_group_name`."""
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", header).casefold()).strip("_")
 
 
@@ -219,17 +235,18 @@ def free_name(column: str) -> str:
 
 
 def _squeezed(header: str) -> str:
+    """Returns the form in which headers are compared: `Ad ID` and `ad_id` are both `adid`."""
     return plain_name(header).replace("_", "")
 
 
 def is_active(status: str) -> bool | None:
-    """None for a status that is not understood. `Campaign paused` and `Not eligible` are not active."""
+    """Returns whether a status such as `Campaign paused` is active, or None if it is not understood."""
     words = set(plain_name(status).split("_"))
-    return (
-        False
-        if words.intersection(_NOT_ACTIVE.split())
-        else bool(words.intersection(_ACTIVE.split())) or None
-    )
+    if words.intersection(_NOT_ACTIVE.split()):
+        return False
+    if words.intersection(_ACTIVE.split()):
+        return True
+    return None
 
 
 def is_paused(status: str | None) -> bool:
@@ -238,36 +255,40 @@ def is_paused(status: str | None) -> bool:
 
 
 def is_outcome(name: str) -> bool:
-    """Whether a column tells what happened after an ad was shown, so that it must not be a feature."""
+    """Returns whether a column tells what happened after an ad was shown, and so cannot be a feature."""
     return bool(_OUTCOME.search(name))
 
 
 def candidates_for(schema: Schema, headers: Iterable[str], reading: ReadOptions) -> dict[str, list[str]]:
-    """For each of our columns that is there, the headers with the best claim to it."""
+    """Returns, for each of our columns that is there, the headers with the best claim to it.
+
+    The user's choice comes first, then our name for the column, and then its synonyms.
+    """
     ignored = set(map(_squeezed, reading.ignore))
-    free: dict[str, list[str]] = {}
+    unclaimed: dict[str, list[str]] = {}
     for header in headers:
         if _squeezed(header) not in ignored:
-            free.setdefault(_squeezed(header), []).append(header)
-    found = {
-        ours: free.pop(_squeezed(theirs))
-        for ours, theirs in reading.columns.items()
-        if ours in schema.kinds and _squeezed(theirs) in free
-    }
+            unclaimed.setdefault(_squeezed(header), []).append(header)
+
+    claims = {}
+    for ours, theirs in reading.columns.items():
+        if ours in schema.kinds and _squeezed(theirs) in unclaimed:
+            claims[ours] = unclaimed.pop(_squeezed(theirs))
+    for ours in schema.kinds:
+        if ours not in claims and _squeezed(ours) in unclaimed:
+            claims[ours] = unclaimed.pop(_squeezed(ours))
     features = set(map(_squeezed, reading.features)) if schema is LOG else set()
     for ours in schema.kinds:
-        if ours not in found and _squeezed(ours) in free:
-            found[ours] = free.pop(_squeezed(ours))
-    for ours in schema.kinds:
         for tier in schema.synonyms.get(ours, "").split("/"):
-            names = [name for name in tier.replace("_", "").split() if name in free and name not in features]
-            if names and ours not in found:
-                found[ours] = [header for name in names for header in free.pop(name)]
-    return found
+            synonyms = tier.replace("_", "").split()
+            present = [name for name in synonyms if name in unclaimed and name not in features]
+            if present and ours not in claims:
+                claims[ours] = [header for name in present for header in unclaimed.pop(name)]
+    return claims
 
 
 def our_names(schema: Schema, headers: list[str], reading: ReadOptions, place: str) -> dict[str, str]:
-    """Header to column name, for every header that is not ignored. Unknown ones get their plain name."""
+    """Returns the column name of every header that is not ignored. An unknown one gets its plain name."""
     names = {}
     for ours, theirs in candidates_for(schema, headers, reading).items():
         if len(theirs) > 1:
@@ -288,18 +309,18 @@ def our_names(schema: Schema, headers: list[str], reading: ReadOptions, place: s
     return names
 
 
-def is_report(found: Iterable[str]) -> bool:
-    """A platform's search-term report names no ad: its ad is the campaign, ad group and keyword together."""
-    found = set(found)
-    return (
-        "ad_id" not in found
-        and {"query", "impressions"} <= found
-        and bool({"campaign_id", "ad_group_id"} & found)
-    )
+def is_report(columns: Iterable[str]) -> bool:
+    """Returns whether these are the columns of an ad platform's search-term report.
+
+    Such a report names no ad: its ad is the campaign, ad group and keyword together.
+    """
+    names = set(columns)
+    has_parent = "campaign_id" in names or "ad_group_id" in names
+    return "ad_id" not in names and {"query", "impressions"} <= names and has_parent
 
 
 def check_names_used(reading: ReadOptions, headers: Iterable[str]) -> None:
-    """A misspelt --column or --ignore would otherwise do nothing, silently."""
+    """Refuses a misspelt --column or --ignore, which would otherwise silently do nothing."""
     known = {name for schema in SCHEMAS for name in schema.kinds}
     if unknown := reading.columns.keys() - known:
         raise InputError(
