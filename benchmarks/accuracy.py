@@ -15,7 +15,8 @@ from scipy.stats import spearmanr
 import adrank
 from adrank.core.keys import keys_of
 from adrank.core.ragged import offsets_of
-from adrank.decision.auction import Bidders, run_auctions
+from adrank.decision.auction import run_auctions
+from adrank.decision.bid import Bidders
 from adrank.metrics.clicks import log_losses, sigmoid
 from adrank.simulate.market import SITE_FALLS
 from adrank.simulate.wording import SITES

@@ -1,4 +1,4 @@
-"""Times each command and its Python and HTTP twins on tiny, usual and ten-times inputs, and on odd shapes."""
+"""Times each command, and the same job from Python and HTTP, on inputs of three sizes and of odd shapes."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 from training import run
@@ -34,13 +35,14 @@ def timed(function):
     return time.perf_counter() - start
 
 
-def twins():
-    """In a process that is already running. `rank` is the mean of 200."""
+def time_calls():
+    """Prints the seconds that each job takes in a running process, as JSON. Ranking is timed per request."""
     from serving import ours
 
     import adrank
 
-    model, log = adrank.load("m"), "log.parquet"
+    model = adrank.load("m")
+    log = "log.parquet"
     requests = [{"query": "budget skillet", "user_id": f"u{number}"} for number in range(200)]
     jobs = {
         "predict": lambda: model.predict(log),
@@ -51,43 +53,48 @@ def twins():
     }
     times = {name: min(timed(job), timed(job)) for name, job in jobs.items()}
     with ours(Path.cwd(), 1, "state", "m") as (http, _):
-        times["http"] = timed(lambda: [http.post("/v1/rank", json=one) for one in requests]) / len(requests)
-    print(json.dumps(times | {"rank": times["rank"] / len(requests)}))
+        times["http"] = timed(lambda: [http.post("/v1/rank", json=request) for request in requests])
+    times["rank"] /= len(requests)
+    times["http"] /= len(requests)
+    print(json.dumps(times))
 
 
-def odd_shapes():
+def write_odd_tables():
+    """Writes the inputs of ODD_COMMANDS to the current folder."""
     import numpy as np
     import polars as pl
 
-    rng, rows = np.random.default_rng(0), 1_000_000
+    rng = np.random.default_rng(0)
+    rows = 1_000_000
     log = pl.DataFrame(
         {"ad_id": rng.integers(500, size=rows), "click": rng.random(rows) < 0.03}
     ).with_row_index("time", 10**9)
-    place, some = pl.int_range(pl.len()), log.head(200_000)
-    words = np.array(
-        [f"{a}{b}{c}x" for a in "bcdfghklmnprst" for b in ("a", "e", "io", "ou") for c in "bcdfghklmnprst"]
-    )
+    row = pl.int_range(pl.len())
+    short_log = log.head(200_000)
+    consonants = "bcdfghklmnprst"
+    syllables = product(consonants, ("a", "e", "io", "ou"), consonants)
+    words = np.array(["".join(letters) + "x" for letters in syllables])
     tables = {
         "texts": pl.DataFrame(
             {"title": [" ".join(rng.choice(words, 2_000)) for _ in range(500)]}
         ).with_row_index("ad_id"),
-        "plain": some.with_columns(
-            request_id=place // 5, query=pl.Series(rng.choice(words, 40_000).repeat(5))
+        "plain": short_log.with_columns(
+            request_id=row // 5, query=pl.Series(rng.choice(words, 40_000).repeat(5))
         ).unique(["request_id", "ad_id"]),
-        "ones": some.with_columns(request_id=place),
-        "long": some.with_columns(request_id=place // 500, ad_id=place % 500, position=place % 500),
-        "users": log.with_columns(user_id=place),
-        "same": some.with_columns(
-            request_id=place // 2, ad_id=(pl.col("ad_id") + 1) * (place % 2), query=place // 2 % 20_000
+        "ones": short_log.with_columns(request_id=row),
+        "long": short_log.with_columns(request_id=row // 500, ad_id=row % 500, position=row % 500),
+        "users": log.with_columns(user_id=row),
+        "same": short_log.with_columns(
+            request_id=row // 2, ad_id=(pl.col("ad_id") + 1) * (row % 2), query=row // 2 % 20_000
         ),
         "hub": pl.DataFrame({"source": 0, "target": range(1, 100_001)}),
-        "acts": log.select("time", action_id="ad_id", user_id=(place % 100_001) * (place % 50 > 0)),
+        "acts": log.select("time", action_id="ad_id", user_id=(row % 100_001) * (row % 50 > 0)),
     }
     for name, table in tables.items():
         table.write_parquet(f"{name}.parquet")
 
 
-ODD = {
+ODD_COMMANDS = {
     "train, 200,000 rows, ads of 2,000 words": "train plain.parquet --ads texts.parquet -o o",
     "train, 200,000 rows in lists of 1": "train ones.parquet -o o",
     "train, 200,000 rows in lists of 500": "train long.parquet -o o",
@@ -98,39 +105,65 @@ ODD = {
 }
 
 
-def command(text):
-    seconds, memory = run("-m", "adrank", *text.split())
-    return f"{seconds:.1f} s, {memory / 1024:.1f} GB"
+def time_command(text):
+    seconds, megabytes = run("-m", "adrank", *text.split())
+    return f"{seconds:.1f} s, {megabytes / 1024:.1f} GB"
 
 
-def main(folder, parts):
-    cells = {name: [] for name in [*COMMANDS, "`POST /v1/rank`"]}
-    for size, (requests, ads) in SIZES.items() if "sizes" in parts else ():
-        (folder / size).mkdir()
-        os.chdir(folder / size)
-        lines = {name: command(text.format(requests=requests, ads=ads)) for name, text in COMMANDS.items()}
-        python = json.loads(subprocess.check_output([sys.executable, __file__, "--step", "twins"]))
-        for name, line in lines.items():
-            cells[name].append(line + (f"; {1e3 * python[name]:,.1f} ms" if name in python else ""))
-        cells["`POST /v1/rank`"].append(f"{1e3 * python['http']:.1f} ms")
-    for name, own in cells.items() if "sizes" in parts else ():
-        print(f"| {name} | {' | '.join(own)} |")
-    if "sizes" in parts:
-        for own, floor in (("--help", "pass"), ("rank m --query skillet", "import numba")):
-            seconds, least = (
-                min(run(*one)[0] for _ in range(5)) for one in (["-m", "adrank", *own.split()], ["-c", floor])
-            )
-            print(f"{own}: {seconds:.3f} s, {seconds / least:.1f}x `{floor}`")
+def time_size(folder, requests, ads):
+    """Returns the table's cell for each command, on simulated inputs of one size."""
+    folder.mkdir()
     os.chdir(folder)
-    run(__file__, "--step", "odd_shapes")
-    for name, text in ODD.items() if "odd" in parts else ():
-        print(f"| {name} | | {command(text)} | |")
+    cells = {name: time_command(text.format(requests=requests, ads=ads)) for name, text in COMMANDS.items()}
+    calls = json.loads(subprocess.check_output([sys.executable, __file__, "--step", "time_calls"]))
+    for name in cells.keys() & calls.keys():
+        cells[name] += f"; {1e3 * calls[name]:,.1f} ms"
+    cells["`POST /v1/rank`"] = f"{1e3 * calls['http']:.1f} ms"
+    return cells
 
 
-if __name__ == "__main__":
+def print_sizes(folder):
+    columns = [time_size(folder / size, requests, ads) for size, (requests, ads) in SIZES.items()]
+    for name in columns[0]:
+        print(f"| {name} | {' | '.join(column[name] for column in columns)} |")
+
+
+def best_seconds(*arguments):
+    return min(run(*arguments)[0] for _ in range(5))
+
+
+def print_start_times():
+    """Prints the time of short commands, against the least that Python needs to start them."""
+    for command, baseline in (("--help", "pass"), ("rank m --query skillet", "import numba")):
+        seconds = best_seconds("-m", "adrank", *command.split())
+        ratio = seconds / best_seconds("-c", baseline)
+        print(f"{command}: {seconds:.3f} s, {ratio:.1f}x `{baseline}`")
+
+
+def print_odd_shapes(folder):
+    os.chdir(folder)
+    run(__file__, "--step", "write_odd_tables")
+    for name, text in ODD_COMMANDS.items():
+        print(f"| {name} | | {time_command(text)} | |")
+
+
+def main():
+    # Steps run in processes of their own, so that this one stays small and adds to no peak of memory.
+    steps = {"time_calls": time_calls, "write_odd_tables": write_odd_tables}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", default=["sizes", "odd"])
     parser.add_argument("--step", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        {"twins": twins, "odd_shapes": odd_shapes}[args.step]() if args.step else main(Path(name), args.parts)
+    if args.step:
+        steps[args.step]()
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        if "sizes" in args.parts:
+            print_sizes(Path(folder))
+            print_start_times()
+        if "odd" in args.parts:
+            print_odd_shapes(Path(folder))
+
+
+if __name__ == "__main__":
+    main()

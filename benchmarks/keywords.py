@@ -121,7 +121,7 @@ def count_matches(model, labels, html_by_name):
     for name, categories, suitable_ad in labels.iter_rows():
         html = html_by_name[name]
         shown = [ad.title for ad in model.rank(page={"html": html}).ads]
-        predicted_categories = model._decider.pages.see(Page(html=html)).encoded.categories.columns
+        predicted_categories = model._engine.pages.read(Page(html=html)).table.categories.columns
         acceptable_categories = set(category_columns(categories.split("|")))
         counts["category right"] += not acceptable_categories.isdisjoint(predicted_categories)
         counts["suitable ad first"] += suitable_ad is not None and shown[:1] == [suitable_ad]
@@ -154,7 +154,7 @@ def print_speed(model, articles, html_pages):
 
     text_ms = milliseconds_per_call(lambda html: extractor.extract([page_text(html=html)]), html_pages)
     decision_ms = milliseconds_per_call(
-        lambda html: model.rank(page={"html": html}), html_pages, page_cache=model._decider.pages.cache
+        lambda html: model.rank(page={"html": html}), html_pages, page_cache=model._engine.pages._cache
     )
     ratio = decision_ms / text_ms
     print(f"main text and keywords {text_ms:.1f} ms, a decision {decision_ms:.1f} ms, {ratio:.2f}x")

@@ -19,6 +19,7 @@ from adrank.io.durations import seconds_of
 from adrank.io.state import Key, Secrets
 from adrank.keywords.extractor import shipped_extractor
 from adrank.models.artifact import ModelArtifact
+from adrank.models.migrations import MIGRATIONS
 from adrank.server.tokens import TokenCodec
 from adrank.text.pages import page_text
 from adrank.text.words import spellings
@@ -37,7 +38,7 @@ def model(data):
     changed = bytearray(SAMPLE)
     changed[offset : offset + len(patch)] = patch
     changed[CHECKSUM] = struct.pack("<Q", xxh3_64_intdigest(changed[CHECKSUM.stop :]))
-    container.from_bytes(changed, ModelArtifact, container.MODEL, "fuzzed")
+    container.from_bytes(changed, ModelArtifact, container.MODEL, "fuzzed", MIGRATIONS)
 
 
 def token(data):
@@ -46,9 +47,9 @@ def token(data):
 
 def keyword(data):
     text = data.decode(errors="replace")
-    kind, words = keywords.parse(text)
-    assert set(keywords.matching_keys(kind, words)) & keywords.query_keys({text}, len(words))
-    keywords.banning_keys(kind, words)
+    parsed = keywords.parse(text)
+    assert set(keywords.matching_keys(parsed)) & keywords.query_keys({text}, len(parsed.words))
+    keywords.banning_keys(parsed)
 
 
 def duration(data):
@@ -60,13 +61,9 @@ def page(data):
     assert all(phrase.text and 0 < phrase.score <= 1 for phrase in phrases)
 
 
-def run(data):
-    with suppress(InputError):
-        TARGET(data)
-
-
+TARGETS = {target.__name__: target for target in (model, token, keyword, duration, page)}
 # Only single functions are instrumented, because numba cannot compile instrumented code.
-for function in (
+INSTRUMENTED = [
     container.from_bytes,
     seconds_of,
     TokenCodec.open,
@@ -74,9 +71,21 @@ for function in (
     keywords.query_keys,
     spellings,
     page_text,
-):
-    atheris.instrument_func(function)
-TARGETS = {target.__name__: target for target in (model, token, keyword, duration, page)}
-TARGET = TARGETS[sys.argv.pop(1)]
-atheris.Setup(sys.argv, run)
-atheris.Fuzz()
+]
+
+
+def main():
+    target = TARGETS[sys.argv.pop(1)]
+
+    def run(data):
+        with suppress(InputError):
+            target(data)
+
+    for function in INSTRUMENTED:
+        atheris.instrument_func(function)
+    atheris.Setup(sys.argv, run)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

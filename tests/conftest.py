@@ -24,7 +24,7 @@ def tables(market):
 
 @pytest.fixture(scope="session")
 def split(market):
-    """Three weeks to train on, and the last with its true rates."""
+    """Returns three weeks to train on and the last week to test on, with their true rates."""
     log = market.log.hstack(market.truth.select("true_ctr", "true_q"))
     late = log["time"] >= log["time"][log.height * 3 // 4]
     return log.filter(~late), log.filter(late)
@@ -67,7 +67,10 @@ def cli(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture
 def planted():
-    """Makes a log whose click rate is the ad's planted rate over the square root of the position."""
+    """Makes a log whose click rate is the ad's planted rate over the square root of the position.
+
+    With a finite `noise`, better ads tend to be shown first.
+    """
 
     def make(requests=6000, ads=60, slots=4, noise=np.inf, timed=True, scale=1.0, seed=0):
         rng = np.random.default_rng(seed)

@@ -21,21 +21,21 @@ HTML = """<title>Why we love our espresso machine | The Daily Brew</title>
 
 def test_the_parts_of_a_page():
     page = page_text(url="https://a.example/caf%C3%A9/notes?x=1", html=HTML)
-    assert (page.title, page.headings) == ("Why we love our espresso machine",) * 2
-    assert (page.links, page.description, page.address) == (
-        "coffee grinder",
-        "Notes on home brewing",
-        "café/notes",
-    )
-    assert "bakery" in page.body and not any(word in page.body.lower() for word in ("dog", "hose", "seat"))
+    assert page.title == page.headings == "Why we love our espresso machine"
+    assert page.links == "coffee grinder"
+    assert page.description == "Notes on home brewing"
+    assert page.address == "café/notes"
+    assert "bakery" in page.body
+    assert not any(word in page.body.lower() for word in ("dog", "hose", "seat"))
 
 
 def test_ads_are_about_the_article_and_name_their_keyword(model):
     decision = model.rank(page={"html": HTML}, slots=50, explain=True)
-    assert decision.keywords[0] == "espresso machine" and decision.ads
+    assert decision.keywords[0] == "espresso machine"
+    assert decision.ads
     assert not any(word in ad.title for ad in decision.ads for word in ("dog", "hose", "seat"))
-    why = next(ad.explanation for ad in decision.ads if "coffee grinder" in ad.title)
-    assert (why["keyword"], why["keyword_matched_by"]) == ("coffee grinder", "all words")
+    explanation = next(ad.explanation for ad in decision.ads if "coffee grinder" in ad.title)
+    assert (explanation["keyword"], explanation["keyword_matched_by"]) == ("coffee grinder", "all words")
 
 
 def test_an_ad_that_bids_on_a_pages_keyword_is_found():
@@ -51,7 +51,8 @@ def test_pages_are_read_once_and_the_cache_is_bounded(model, market, monkeypatch
     first = reader.read(pages.Page(html=HTML))
     assert reader.read(pages.Page(html=HTML)) is first
     known = [reader.read(pages.Page(id=f"p{number}")) for number in (1, 2)]
-    assert len(reader._cache) == 2 and reader.read(pages.Page(html=HTML)) is not first
+    assert len(reader._cache) == 2
+    assert reader.read(pages.Page(html=HTML)) is not first
     row = market.pages.row(0, named=True)
     assert known[0].keywords == reader.read(pages.Page(title=row["title"], text=row["text"])).keywords != []
 
@@ -116,25 +117,23 @@ def test_a_taxonomy_categorises_ads(cli):
         "ad_id,title,categories\na,Puppy kibble,\nb,Winter tyres for your car,\nc,Puppy motel,Own"
     )
     cli("train", "--ads", "ads.csv", "--taxonomy", "t.csv", "-o", "m")
-    found = {
+    ads_by_category = {
         name: [ad.ad_id for ad in adrank.load("m").rank(categories=[name]).ads]
         for name in ("pets", "Tyres", "Travel")
     }
-    assert found == {"pets": ["a"], "Tyres": ["b"], "Travel": []}
+    assert ads_by_category == {"pets": ["a"], "Tyres": ["b"], "Travel": []}
 
 
 def test_ads_without_categories_get_those_of_similar_ads(market):
     hidden = pl.int_range(pl.len()) % 3 == 0
     model = adrank.train(ads=market.ads.with_columns(categories=pl.when(~hidden).then("categories")))
     truth = market.ads.filter(hidden).select("ad_id", "categories").rows()
-    assert sum(bool(model.rank(candidates=[ad], categories=[name]).ads) for ad, name in truth) > 0.8 * len(
-        truth
-    )
+    matches = sum(bool(model.rank(candidates=[ad], categories=[name]).ads) for ad, name in truth)
+    assert matches > 0.8 * len(truth)
 
 
 def test_real_pages_are_not_garbled(public_data):
     titles = [page_text(**read_page(path)).title for path in sorted(public_data.glob("pages/encodings/*"))]
-    for title, part in zip(
-        titles, ["巡演", "Vormarsch", "präsentiert", "体罰", "Gebühren", "武汉"], strict=True
-    ):
+    parts = ["巡演", "Vormarsch", "präsentiert", "体罰", "Gebühren", "武汉"]
+    for title, part in zip(titles, parts, strict=True):
         assert part in title

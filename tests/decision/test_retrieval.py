@@ -19,46 +19,43 @@ from adrank.index.nearest import search_vectors
 from adrank.text.embeddings import SHIPPED
 
 
-def model_of(**columns):
+def model_from_columns(**columns):
+    """Returns a model of ads with these columns, whose ids are a0, a1 and so on."""
     count = max(len(values) for values in columns.values() if isinstance(values, list))
     return adrank.train(ads=pl.DataFrame({"ad_id": [f"a{row}" for row in range(count)], **columns}))
 
 
 def shown(model, query=None, **request):
+    """Returns the sorted row numbers of the ads that a request gets."""
     return sorted(int(ad.ad_id[1:]) for ad in model.rank(query=query, **{"slots": 50} | request).ads)
 
 
 @pytest.fixture(scope="module")
-def many():
-    """20,000 titles of Zipf-distributed words, a third of them cheap."""
+def large_inventory():
+    """Returns a model of 20,000 ads, a third of them cheap, and queries. Words follow Zipf's law."""
     rng = np.random.default_rng(0)
-    words = np.array(
-        sorted(
-            word
-            for word in json.loads((SHIPPED / "tokenizer.json").read_text())["model"]["vocab"]
-            if word.isalpha()
-        )[::40]
-    )
+    vocabulary = json.loads((SHIPPED / "tokenizer.json").read_text())["model"]["vocab"]
+    words = np.array(sorted(filter(str.isalpha, vocabulary))[::40])
     odds = 1 / np.arange(1, len(words) + 1)
 
     def texts(count, longest):
         picks = words[rng.choice(len(words), (count, longest), p=odds / odds.sum())]
-        return [
-            " ".join(row[:length])
-            for row, length in zip(picks, rng.integers(1, longest + 1, count), strict=True)
-        ]
+        lengths = rng.integers(1, longest + 1, count)
+        return [" ".join(row[:length]) for row, length in zip(picks, lengths, strict=True)]
 
-    return model_of(title=texts(20_000, 8), bid=rng.choice([0.1, 1, 2], 20_000)), texts(60, 6)
+    model = model_from_columns(title=texts(20_000, 8), bid=rng.choice([0.1, 1, 2], 20_000))
+    return model, texts(60, 6)
 
 
 @pytest.mark.parametrize(("floor", "count"), [(0, 100), (0, 7), (1.5, 100), (1.5, 500)])
-def test_the_pruned_search_gives_exactly_an_exhaustive_scans_ads(many, floor, count):
-    model, queries = many
+def test_the_pruned_search_gives_exactly_an_exhaustive_scans_ads(large_inventory, floor, count):
+    model, queries = large_inventory
     inventory = model.artifact.inventory
     index = inventory.by_words
     for query in queries:
         texts, eligibility = search_inputs(model, query, floor)
-        (_, words, _), shares = texts.terms
+        terms, shares = texts.terms
+        words = terms.columns
         scores = np.zeros(len(inventory), np.int64)
         for word, share in zip(words, shares.tolist(), strict=True):
             span = slice(*index.offsets[word : word + 2]) if word < len(index.bounds) else slice(0)
@@ -68,8 +65,8 @@ def test_the_pruned_search_gives_exactly_an_exhaustive_scans_ads(many, floor, co
         assert sorted(search_words(index, words, shares, eligibility, count)) == sorted(expected)
 
 
-def test_clusters_find_most_of_the_nearest_ads(many):
-    model, queries = many
+def test_clusters_find_most_of_the_nearest_ads(large_inventory):
+    model, queries = large_inventory
     inventory = model.artifact.inventory
     vectors = inventory.entities.encoded.texts.vectors.astype(int)
     is_among_nearest = []
@@ -87,9 +84,8 @@ def search_inputs(model, query, floor):
     batch = encode_requests(engine, [parse(engine, Request(query, floor=floor))], Conditions(0))
     inventory = model.artifact.inventory
     accounts = AccountArrays(engine.accounts.campaigns.arrays, engine.accounts.advertisers.arrays)
-    return batch.tables.query.texts, Eligibility(
-        inventory.rules, inventory.delivery, accounts, *batch.filters
-    )
+    eligibility = Eligibility(inventory.rules, inventory.delivery, accounts, *batch.filters)
+    return batch.tables.query.texts, eligibility
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +98,7 @@ def shop():
         "Cheap mortgage rates",
         "Red wine",
     ]
-    return model_of(title=titles, bid=[1, 1, 1, 1, 900, 900])
+    return model_from_columns(title=titles, bid=[1, 1, 1, 1, 900, 900])
 
 
 @pytest.mark.parametrize(
@@ -150,7 +146,7 @@ KEYWORDS = [
     ],
 )
 def test_match_types(query, expected):
-    model = model_of(keywords=KEYWORDS)
+    model = model_from_columns(keywords=KEYWORDS)
     assert shown(model, query) == expected
     assert shown(model, query, candidates=["a0", "a1", "a3", "a4"]) == [ad for ad in expected if ad != 2]
 
@@ -166,7 +162,7 @@ def test_match_types(query, expected):
     ],
 )
 def test_negative_keywords_match_words_as_written(query, expected):
-    model = model_of(
+    model = model_from_columns(
         negative_keywords=["running shoes", '"running shoes"', "free|[running shoes]"],
         title="blue tennis running shoes",
     )
@@ -174,17 +170,19 @@ def test_negative_keywords_match_words_as_written(query, expected):
 
 
 def test_status_dates_targets_and_categories():
-    today, day = datetime.now(UTC).date(), timedelta(days=2)
-    model = model_of(
+    today = datetime.now(UTC).date()
+    past = today - timedelta(days=2)
+    future = today + timedelta(days=2)
+    model = model_from_columns(
         title="shoes",
         status=["Active", "Paused", None, "ENABLED", None, None, "Not eligible"],
-        start=[today - day, None, today + day, None, None, None, None],
-        end=[today + day, None, None, today - day, None, None, None],
+        start=[past, None, future, None, None, None, None],
+        end=[future, None, None, past, None, None, None],
         target_device=[None, None, None, None, "Phone|tablet", "phone", None],
         target_site=[None, None, None, None, None, "news", None],
         categories=["Shoes|sport", None, None, None, "sport", "sale", None],
     )
-    everything = [f"a{row}" for row in range(7)] + [f"product {at}" for at in range(10_000)]
+    everything = [f"a{row}" for row in range(7)] + [f"product {number}" for number in range(10_000)]
     for request in ({"query": "shoes"}, {"candidates": everything}, {}):
         assert shown(model, **request) == [0]
         assert shown(model, **request, context={"Device": "PHONE"}) == [0, 4]
@@ -193,17 +191,10 @@ def test_status_dates_targets_and_categories():
             model, **request, context={"device": "phone"}, site="news", categories=["shoes", "sale"]
         ) == [0, 5]
     lost = model.rank(candidates=everything[1:8], explain=True).lost
-    assert [one["reason"].split()[-1] for one in lost] == [
-        "active",
-        "started",
-        "ended",
-        "requests",
-        "requests",
-        "active",
-        "ad",
-    ]
+    last_words = [loser["reason"].split()[-1] for loser in lost]
+    assert last_words == ["active", "started", "ended", "requests", "requests", "active", "ad"]
     with pytest.raises(adrank.InputError, match="'maybe' is not understood"):
-        model_of(status=["maybe"])
+        model_from_columns(status=["maybe"])
 
 
 @pytest.mark.parametrize(
@@ -219,7 +210,7 @@ def test_status_dates_targets_and_categories():
     ],
 )
 def test_an_end_date_includes_its_day_and_an_end_time_does_not(end, hours):
-    engine = model_of(end=[end])._engine
+    engine = model_from_columns(end=[end])._engine
     last = 1773446400 + 3600 * hours
     decisions = [decide(engine, [parse(engine, Request())], Conditions(now))[0] for now in (last - 1, last)]
     assert [len(decision.ads) for decision in decisions] == [1, 0]
@@ -227,12 +218,10 @@ def test_an_end_date_includes_its_day_and_an_end_time_does_not(end, hours):
 
 def test_neither_ineligible_ads_nor_one_advertiser_crowd_others_out():
     titles = ["shoes"] * 900 + ["shoes for long walks"] * 2
-    assert shown(model_of(title=titles, status=["paused"] * 900 + ["active"] * 2), "shoes") == [900, 901]
-    assert shown(model_of(title=titles, advertiser_id=["big"] * 900 + ["b", "c"]), "shoes", slots=3) == [
-        0,
-        900,
-        901,
-    ]
+    mostly_paused = model_from_columns(title=titles, status=["paused"] * 900 + ["active"] * 2)
+    assert shown(mostly_paused, "shoes") == [900, 901]
+    one_big_advertiser = model_from_columns(title=titles, advertiser_id=["big"] * 900 + ["b", "c"])
+    assert shown(one_big_advertiser, "shoes", slots=3) == [0, 900, 901]
 
 
 def test_ads_clicked_for_this_query_or_a_similar_one_need_no_common_word():
@@ -274,7 +263,7 @@ def test_embeddings_from_a_folder(tmp_path):
 
 
 def test_judgments_by_hand(cli):
-    model_of(title=["red shoes", "red shoes and a long description", "garden hose"]).save("m")
+    model_from_columns(title=["red shoes", "red shoes and a long description", "garden hose"]).save("m")
     rows = [
         ("red shoes", "a0", 1),
         ("red shoes", "a1", 3),
@@ -300,5 +289,5 @@ def test_requests_decided_together_get_the_decisions_that_they_get_alone(model):
         {"user_id": "u2", "categories": ["pets"]},
         {"query": "puppy kibble", "slots": 0},
     ]
-    requests = [one | {"request_id": number} for number, one in enumerate(kinds * 10)]
+    requests = [request | {"request_id": number} for number, request in enumerate(kinds * 10)]
     assert model.rank_all(requests) == list(map(model.rank, requests))

@@ -22,12 +22,13 @@ def dense_columns(log, tables):
 @pytest.mark.parametrize("timed", [True, False])
 def test_flipping_a_requests_labels_leaves_its_features_unchanged(market, tables, timed):
     log = market.log.head(20_000).drop([] if timed else ["time"])
-    own = log["request_id"] == log["request_id"][12_000]
-    flipped = log.with_columns(click=pl.when(own).then(1 - pl.col("click")).otherwise("click"))
-    before, after = dense_columns(log, tables), dense_columns(flipped, tables)
-    assert before.filter(own).equals(after.filter(own))
-    assert not before.filter(~own).equals(after.filter(~own))
-    assert before.filter(own)["click rate of advertiser"].abs().min() > 0
+    in_request = log["request_id"] == log["request_id"][12_000]
+    flipped = log.with_columns(click=pl.when(in_request).then(1 - pl.col("click")).otherwise("click"))
+    before = dense_columns(log, tables)
+    after = dense_columns(flipped, tables)
+    assert before.filter(in_request).equals(after.filter(in_request))
+    assert not before.filter(~in_request).equals(after.filter(~in_request))
+    assert before.filter(in_request)["click rate of advertiser"].abs().min() > 0
 
 
 def test_a_statistic_by_hand():
@@ -54,51 +55,57 @@ def test_position_is_held_apart_when_better_ads_are_shown_first(planted, method)
     naive = log.group_by("position").agg(pl.col("click").mean()).sort("position")["click"]
     assert naive[3] / naive[0] < 0.2
     model = adrank.train(log, method=method)
-    asked = pl.DataFrame({"ad_id": np.arange(60).repeat(4), "position": np.tile([1, 2, 3, 4], 60)})
-    ctr, score = (model.predict(asked)[name].to_numpy().reshape(60, 4) for name in ("ctr", "score"))
+    placements = pl.DataFrame({"ad_id": np.arange(60).repeat(4), "position": np.tile([1, 2, 3, 4], 60)})
+    predicted = model.predict(placements)
+    ctr = predicted["ctr"].to_numpy().reshape(60, 4)
+    score = predicted["score"].to_numpy().reshape(60, 4)
     assert np.ptp(score, axis=1).max() == 0
     assert (ctr / ctr[:, :1]).mean(axis=0) == pytest.approx([1, 0.707, 0.577, 0.5], abs=0.08)
     assert np.polyfit(np.log(rates), np.log(expit(score[:, 0])), 1)[0] == pytest.approx(1, abs=0.15)
 
 
 def two_kinds(column, rng):
-    """Askers and ads are for cats or for dogs, and a match is clicked four times as often."""
-    asker, ad = rng.integers(400, size=16_000), rng.integers(200, size=16_000)
+    """Viewers and ads are for cats or for dogs, and a match is clicked four times as often."""
+    viewer = rng.integers(400, size=16_000)
+    ad = rng.integers(200, size=16_000)
     kinds = np.array(["cats", "dogs"])
-    click = rng.random(len(ad)) < np.where(asker % 2 == ad % 2, 0.4, 0.1)
-    log = pl.DataFrame({column: asker, "ad_id": ad, "click": click})
-    return log, pl.DataFrame(
-        {"ad_id": range(200), "title": np.resize(kinds, 200), "categories": np.resize(kinds, 200)}
-    )
+    click = rng.random(len(ad)) < np.where(viewer % 2 == ad % 2, 0.4, 0.1)
+    log = pl.DataFrame({column: viewer, "ad_id": ad, "click": click})
+    ad_kinds = np.resize(kinds, 200)
+    ads = pl.DataFrame({"ad_id": range(200), "title": ad_kinds, "categories": ad_kinds})
+    return log, ads
 
 
 @pytest.mark.parametrize(
     "signal", ["interests", "gender", "page text", "page categories", "history", "context"]
 )
 def test_a_planted_match_is_learned_and_carries_over_to_new_ads(signal):
-    column = {"page text": "page_id", "page categories": "page_id", "context": "device"}.get(
-        signal, "user_id"
-    )
+    columns = {"page text": "page_id", "page categories": "page_id", "context": "device"}
+    column = columns.get(signal, "user_id")
     log, ads = two_kinds(column, np.random.default_rng(0))
-    kinds, askers = np.resize(["cats", "dogs"], 400), {column: range(400)}
-    given = {
-        "interests": {"users": pl.DataFrame(askers | {"interests": kinds})},
-        "gender": {"users": pl.DataFrame(askers | {"gender": np.resize(["f", "m"], 400)})},
-        "page text": {"pages": pl.DataFrame(askers | {"text": np.char.add("All about ", kinds)})},
-        "page categories": {"pages": pl.DataFrame(askers | {"categories": kinds})},
+    kinds = np.resize(["cats", "dogs"], 400)
+    viewers = {column: range(400)}
+    inputs = {
+        "interests": {"users": pl.DataFrame(viewers | {"interests": kinds})},
+        "gender": {"users": pl.DataFrame(viewers | {"gender": np.resize(["f", "m"], 400)})},
+        "page text": {"pages": pl.DataFrame(viewers | {"text": np.char.add("All about ", kinds)})},
+        "page categories": {"pages": pl.DataFrame(viewers | {"categories": kinds})},
         "history": {},
         "context": {"features": ["device"]},
     }[signal]
-    log = log.with_columns(pl.col(column) % 2) if signal == "context" else log
-    model = adrank.train(log, ads=ads, method="auto" if signal == "history" else "baseline", **given)
+    if signal == "context":
+        log = log.with_columns(pl.col(column) % 2)
+    model = adrank.train(log, ads=ads, method="auto" if signal == "history" else "baseline", **inputs)
     new = pl.DataFrame({"ad_id": ["x", "y"], "title": ["cats", "dogs"], "categories": ["cats", "dogs"]})
     ctr = model.predict(pl.DataFrame({column: [0, 0, 1, 1], "ad_id": ["x", "y"] * 2}), ads=new)["ctr"]
-    assert ctr[0] > 1.7 * ctr[1] and ctr[3] > 1.7 * ctr[2]
+    assert ctr[0] > 1.7 * ctr[1]
+    assert ctr[3] > 1.7 * ctr[2]
 
 
 def test_the_cheapest_of_a_list_changes_the_ctr_and_not_the_score():
     rng = np.random.default_rng(0)
-    price, shown = rng.uniform(1, 100, 300), rng.random((8000, 300)).argsort(axis=1)[:, :3]
+    price = rng.uniform(1, 100, 300)
+    shown = rng.random((8000, 300)).argsort(axis=1)[:, :3]
     cheapest = price[shown] == price[shown].min(axis=1, keepdims=True)
     click = rng.random(shown.shape) < np.where(cheapest, 0.4, 0.1)
     log = pl.DataFrame(
@@ -112,12 +119,12 @@ def test_the_cheapest_of_a_list_changes_the_ctr_and_not_the_score():
 
 
 def test_a_new_user_is_not_an_anonymous_one():
-    rng, known = np.random.default_rng(0), np.arange(20_000) % 2 == 0
+    rng = np.random.default_rng(0)
+    known = np.arange(20_000) % 2 == 0
     log = pl.DataFrame({"ad_id": 1, "user_id": np.where(known, np.arange(20_000).astype(str), "")})
     model = adrank.train(log.with_columns(click=rng.random(20_000) < np.where(known, 0.3, 0.1)))
-    assert [model.rank(user_id=user).ads[0].ctr for user in ("new", None)] == pytest.approx(
-        [0.3, 0.1], abs=0.02
-    )
+    assert model.rank(user_id="new").ads[0].ctr == pytest.approx(0.3, abs=0.02)
+    assert model.rank(user_id=None).ads[0].ctr == pytest.approx(0.1, abs=0.02)
 
 
 def test_keys_never_change():

@@ -19,19 +19,17 @@ def test_neighbours_are_the_cosines_of_cf_iqf_vectors():
     weights = clicks * np.log(9 / np.maximum((clicks > 0).sum(axis=0), 1))
     weights /= np.linalg.norm(weights, axis=1, keepdims=True)
     similar = neighbours(ClickEdges(*np.nonzero(clicks), clicks[clicks > 0].astype(float)), 9, 25)
-    found = np.eye(9)
-    found[np.arange(9).repeat(np.diff(similar.offsets)), similar.columns] = similar.values
-    assert found == pytest.approx(weights @ weights.T, abs=1e-5)
+    cosines = np.eye(9)
+    cosines[np.arange(9).repeat(np.diff(similar.offsets)), similar.columns] = similar.values
+    assert cosines == pytest.approx(weights @ weights.T, abs=1e-5)
 
 
 def columns_after_counting(log, **tables):
     prepared = prepare(Sources(log, **tables), ReadOptions())
-    features = choose_features(prepared.vocabulary, prepared.batch, prepared.encoded_tables, True, False)
-    dense = (
-        features.counted(prepared.batch, prepared.encoded_tables)
-        .columns(prepared.batch, prepared.encoded_tables)
-        .dense
-    )
+    batch = prepared.batch
+    encoded = prepared.encoded_tables
+    features = choose_features(prepared.vocabulary, batch, encoded, True, False)
+    dense = features.counted(batch, encoded).columns(batch, encoded).dense
     rows = next(prepared.stream.logs.shards()).source_rows.argsort()
     return pl.DataFrame(dense.T[rows], list(features.kinds), orient="row")
 
@@ -48,17 +46,19 @@ def test_sim_q_and_sim_a_follow_the_neighbours():
         impressions=pl.Series([1000, 2, 1000, 2, 0])
     )
     columns = columns_after_counting(log)
-    assert (
-        columns["click rate of similar queries"][1] > 0.4 > -0.4 > columns["click rate of similar queries"][3]
-    )
+    assert columns["click rate of similar queries"][1] > 0.4
+    assert columns["click rate of similar queries"][3] < -0.4
     assert columns["click rate of similar ads"][4] > 0.4
 
 
 def test_lexical_match_against_rapidfuzz():
     rng = np.random.default_rng(0)
-    queries, titles = (
-        ["".join(rng.choice(list("123"), rng.integers(1, most))) for _ in range(40)] for most in (9, 14)
-    )
+
+    def random_texts(max_length):
+        return ["".join(rng.choice(list("123"), rng.integers(1, max_length + 1))) for _ in range(40)]
+
+    queries = random_texts(8)
+    titles = random_texts(13)
     log = pl.DataFrame({"query": queries, "ad_id": range(40), "title": titles, "click": [0, 1] * 20})
     columns = columns_after_counting(log)
     for row, (query, title) in enumerate(zip(queries, titles, strict=True)):
@@ -70,7 +70,7 @@ def test_lexical_match_against_rapidfuzz():
         assert columns["query and title: edit similarity of characters"][row] == pytest.approx(
             1 - edits / len(query)
         )
-        pairs = [query[at : at + 2] in title for at in range(len(query) - 1)] or [0]
+        pairs = [query[i : i + 2] in title for i in range(len(query) - 1)] or [0]
         assert columns["query and title: overlap of character pairs"][row] == pytest.approx(np.mean(pairs))
 
 
@@ -91,11 +91,11 @@ def test_cold_start_beats_the_smoothed_parent_on_the_simulator(market, tables):
 
 
 def test_cold_start_learns_nothing_from_an_ads_own_clicks(cli, planted):
-    planted(ads=400)[0].with_columns(campaign_id=pl.col("ad_id"), query=pl.col("ad_id")).drop(
-        "request_id", "position"
-    ).write_csv("log.csv")
+    log, _ = planted(ads=400)
+    log = log.with_columns(campaign_id=pl.col("ad_id"), query=pl.col("ad_id"))
+    log.drop("request_id", "position").write_csv("log.csv")
     sets = cli("compare", "log.csv", "--cold-start", "--json", "--report", "r.html")["feature_sets"]
-    assert max(own["log_loss_improvement"] for own in sets.values()) < 0.5
+    assert max(result["log_loss_improvement"] for result in sets.values()) < 0.5
     assert "Smoothed parent" in Path("r.html").read_text("utf-8")
 
 
@@ -122,8 +122,8 @@ Customer Search Term,Impressions,Clicks ,Spend,7 Day Total Sales
 )
 def test_a_search_term_report_trains_as_it_is(cli, content):
     Path("report.csv").write_bytes(content)
-    seen = cli("inspect", "report.csv", "--json")
-    assert (seen["rows"], seen["impressions"], seen["clicks"], seen["ads"]) == (4, 2301, 105, 3)
+    summary = cli("inspect", "report.csv", "--json")
+    assert (summary["rows"], summary["impressions"], summary["clicks"], summary["ads"]) == (4, 2301, 105, 3)
     assert "reported terms only" in cli("train", "report.csv", "-o", "m")
     cli("predict", "m", "report.csv", "-o", "out.parquet")
     assert pl.read_parquet("out.parquet")["ctr"][0] == pytest.approx(0.05, abs=0.01)
