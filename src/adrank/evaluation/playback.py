@@ -25,17 +25,12 @@ from adrank.decision.request import MAX_SLOTS, Page, RankedAd, Request
 from adrank.evaluation.logs import EncodedShard
 from adrank.io.state import State
 from adrank.models.artifact import ModelArtifact
-from adrank.models.deployed import live_table
-from adrank.models.indexing import with_ads
 
 HOUR = 3_600
 
 
-def engine_for(artifact: ModelArtifact, bids: Mapping[str, int], state: State | None) -> Engine:
+def engine_for(artifact: ModelArtifact, bids: Mapping[str, int]) -> Engine:
     """Returns an engine with these bids changed. The model itself keeps its own."""
-    if state:
-        live = live_table(state)
-        artifact = with_ads(artifact, live.table, live.listed)
     delivery = artifact.inventory.delivery
     delivery = delivery._replace(bids=delivery.bids.copy(), flags=delivery.flags.copy())
     engine = Engine(replace(artifact, inventory=replace(artifact.inventory, delivery=delivery)))

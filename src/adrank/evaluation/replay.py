@@ -45,7 +45,7 @@ class Policy:
 
     @cached_property
     def _playback(self) -> Playback:
-        return Playback(engine_for(self.artifact, self.bids, self.state), self.shard, self.floor)
+        return Playback(engine_for(self.artifact, self.bids), self.shard, self.floor)
 
     def _predict(self) -> tuple[np.ndarray, np.ndarray]:
         return self.artifact.predictor.predict(self.shard.batch, self.shard.encoded_tables)

@@ -14,9 +14,11 @@ from adrank.decision.request import as_id
 from adrank.evaluation.logs import EncodedLog, EncodedShard, LogSource
 from adrank.evaluation.replay import Policy, Worth
 from adrank.events.history import states_among
+from adrank.io.state import State
 from adrank.metrics.counterfactual import Estimate
 from adrank.models.artifact import ModelArtifact
 from adrank.models.deployed import live_table
+from adrank.models.indexing import with_ads
 
 BY_POSITION = (
     "The log has no propensities, so this rests on the model's position curve: each logged auction is run "
@@ -43,14 +45,14 @@ class Change:
 
 
 def what_if(artifact: ModelArtifact, source: LogSource, change: Change) -> dict[str, Any]:
+    state = next(iter(states_among(source.log)), None)
+    artifact = _as_served(artifact, state)
     shard = EncodedLog(artifact, source).whole()
     batch = shard.batch
     propensity = _propensities(shard)
-    state = next(iter(states_among(source.log)), None)
     bids = {as_id(ad_id): to_micros(bid) for ad_id, bid in change.bids.items()}
-    known_ads = [shard.ads, artifact.inventory.ads, *([live_table(state).table] if state and bids else [])]
     for ad_id in bids:
-        if not any(key_of(ad_id) in ads.keys for ads in known_ads):
+        if not any(key_of(ad_id) in ads.keys for ads in (shard.ads, artifact.inventory.ads)):
             raise InputError(
                 f"A bid is given for {ad_id!r}, but neither the model nor the log has that ad. Check the id."
             )
@@ -69,13 +71,21 @@ def what_if(artifact: ModelArtifact, source: LogSource, change: Change) -> dict[
         "notes": [BY_POSITION] if propensity is None else [],
     }
     if change.current_model or bids or change.floor != change.current_floor:
-        model = change.current_model or artifact
+        model = _as_served(change.current_model, state) if change.current_model else artifact
         current_shard = EncodedLog(model, source).whole() if change.current_model else shard
         current = worth(Policy(model, current_shard, change.current_floor, {}, state))
         result |= {"current": _described(current), "change": _difference(changed, current)}
     if (artifact.summary["rows"], artifact.summary["clicks"]) == (batch.rows, result["logged_clicks"]):
         result["notes"].append(TRAINED_ON_IT)
     return result
+
+
+def _as_served(artifact: ModelArtifact, state: State | None) -> ModelArtifact:
+    """A server gives any model its own ads."""
+    if state is None:
+        return artifact
+    live = live_table(state)
+    return with_ads(artifact, live.table, live.listed)
 
 
 def _propensities(shard: EncodedShard) -> np.ndarray | None:
