@@ -142,7 +142,11 @@ def against_release(folder, python):
     """Each version serves a model that it trained itself, with budgets on and 2% of decisions clicked."""
     tables = [folder / "log.parquet", "--ads", folder / "ads.parquet"]
     subprocess.run(
-        [python, "-m", "adrank", "train", *tables, "-o", folder / "released"], check=True, capture_output=True
+        [python, "-m", "adrank", "train", *tables, "-o", folder / "released"],
+        check=True,
+        stdout=subprocess.DEVNULL,
+        # On threads, 0.1.0 can deadlock while it imports SciPy.
+        env=os.environ | {"ADRANK_THREADS": "1"},
     )
     for turn in range(3):
         for model, interpreter in (("released", python), ("model", sys.executable)):

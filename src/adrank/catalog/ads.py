@@ -19,13 +19,13 @@ from adrank.core.table import Table
 from adrank.io import container
 from adrank.io.atomic import replacing
 from adrank.io.database.connection import Reader, Transaction
-from adrank.io.database.schema import edits, inventory, retired
+from adrank.io.database.schema import edits, inventory, retired, settings
 from adrank.io.rows import StoredAds, TableRow, table_of
 from adrank.io.state import State
 
 # How long the links of a removed ad still lead to its advertiser.
 RETIRED_SECONDS = 90 * DAY
-_CHECKSUM = select(inventory.c.checksum)
+_CHECKSUM = select(settings.c.value).filter_by(name="ads_checksum")
 _EDIT = select(edits.c.fields).where(edits.c.ad == bindparam("ad"))
 _EDITS_SINCE = select(edits.c.ad, edits.c.fields, edits.c.text_seq).where(edits.c.seq > bindparam("seq"))
 _EDIT_COUNTS = select(func.count(), func.count().filter(edits.c.text_seq > bindparam("seq"))).where(

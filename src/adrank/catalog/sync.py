@@ -88,10 +88,8 @@ class _Sync:
         if "status" not in ads.columns:
             table = table.filled_from(self.old.only(["status"]), self.old_rows)
         self.stored = StoredAds(table, ads.listed)
-        self.inventory_row = {
-            "ads": container.to_bytes(self.stored, container.ADS),
-            "checksum": self.stored.checksum(),
-        }
+        self.packed = container.to_bytes(self.stored, container.ADS)
+        self.checksum = self.stored.checksum()
 
     def _terms_by_campaign(self) -> dict[CampaignId, TableRow]:
         """An ad without a campaign is left out, unless it has terms or once had."""
@@ -187,7 +185,8 @@ class _Sync:
         transaction.run(schema.inventory.delete())
         transaction.run(schema.edits.delete())
         transaction.run(schema.counters.update(), generation=generation, catalog_seq=transaction.seq)
-        transaction.insert(schema.inventory, [self.inventory_row | {"generation": generation}])
+        transaction.insert(schema.inventory, [{"generation": generation, "ads": self.packed}])
+        transaction.upsert(schema.settings, [{"name": "ads_checksum", "value": self.checksum}])
         for ad_id, (edited, _) in late_edits.items() if "status" not in self.new.columns else ():
             if edited and (ad := row_in(self.stored.table, ad_id)):
                 status = TableRow({"status": edited.labels["status"]} if "status" in edited.labels else {})

@@ -118,6 +118,9 @@ def update_model(
 def _assemble(
     prepared: TrainingData, method: str, learn: Learner, old: ModelArtifact | None
 ) -> ModelArtifact:
+    if prepared.stream:
+        # Both jobs use it, and two threads that import it at once can deadlock.
+        import scipy.linalg  # noqa: F401
     (predictor, fit), (inventory, clicked) = both(learn, lambda: _indexes(prepared))
     artifact = ModelArtifact(
         summary={"method": method, **_data_summary(prepared, predictor), **fit},

@@ -25,7 +25,7 @@ KEYS_A_STATEMENT = 500
 _POSTGRES_LOCK = int.from_bytes(b"adrank")
 _SQLITE_SETTINGS = """
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-    PRAGMA cache_size = -32000; PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 8000;
+    PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 8000;
 """
 _COUNTERS = select(schema.counters)
 _NEXT_SEQ = schema.counters.update().values(seq=schema.counters.c.seq + 1).returning(*schema.counters.c)

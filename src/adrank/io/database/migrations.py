@@ -49,7 +49,6 @@ def _to_format_2(connection: Connection, operations: Operations) -> None:
         operations.drop_table(name)
     for table, name, kind, default in (
         ("counters", "catalog_seq", sql.BigInteger, "0"),
-        ("inventory", "checksum", sql.Text, ""),
         ("edits", "text_seq", sql.BigInteger, "0"),
         ("entries", "from_balance", sql.BigInteger, "0"),
     ):
@@ -83,16 +82,14 @@ def _recount_spend(connection: Connection) -> None:
 def _convert_ads(connection: Connection) -> dict[str, tuple[str, str]]:
     """Takes budgets out of the stored ads, and returns each live ad's advertiser and campaign."""
     owners = {}
-    for generation, data, _ in connection.execute(sql.select(schema.inventory)).all():
+    for data in connection.scalars(sql.select(schema.inventory.c.ads)).all():
         stored = container.from_bytes(bytearray(data), StoredAds, container.ADS, "The ledger")[0]
         ads = stored.table
         names = zip(ads.texts("advertiser_id"), ads.texts("campaign_id"), strict=True)
         owners = dict(zip(ads.ids.tolist(), names, strict=True))
         stored.table = Table(ads.ids, ads.keys, _columns_2(ads.labels), _columns_2(ads.numbers))
-        values = {"ads": container.to_bytes(stored, container.ADS), "checksum": stored.checksum()}
-        connection.execute(
-            schema.inventory.update().where(schema.inventory.c.generation == generation), values
-        )
+        connection.execute(schema.inventory.update(), {"ads": container.to_bytes(stored, container.ADS)})
+        _insert(connection, schema.settings, [{"name": "ads_checksum", "value": stored.checksum()}])
     edits = []
     for ad_id, fields, seq, _ in connection.execute(sql.select(schema.edits)).all():
         owners.pop(ad_id, None)

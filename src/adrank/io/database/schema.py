@@ -38,13 +38,8 @@ counters = Table(
 )
 
 # The catalog. Its ads are one whole table, and each ad's latest edit since.
-inventory = Table(
-    "inventory",
-    metadata,
-    _key("generation", BigInteger),
-    _needed("ads", LargeBinary),
-    _needed("checksum", Text, ""),
-)
+# Its checksum is the setting `ads_checksum`, because SQLite would read all of `ads` to reach a later column.
+inventory = Table("inventory", metadata, _key("generation", BigInteger), _needed("ads", LargeBinary))
 edits = Table(
     "edits",
     metadata,
