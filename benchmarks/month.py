@@ -25,6 +25,7 @@ from adrank.decision.bid import Bidders
 from adrank.io.state import State
 from adrank.server.app import application
 from adrank.server.settings import Settings
+from adrank.server.status import StatusBoard
 from adrank.server.supervisor import Supervisor
 from adrank.server.worker import Worker
 from adrank.simulate.market import DAYS, START, Market
@@ -50,9 +51,11 @@ def server(folder, table, pacing=True):
     """Runs the whole server on the simulation's clock, and yields a client and the supervisor."""
     folder.mkdir()
     adrank.train(ads=table, pages=pages).save(folder / "model")
-    supervisor = Supervisor(State.prepare(folder / "state", None, None), folder / "model", pacing)
+    settings = Settings(str(folder / "state"), clock=lambda: now, pacing=pacing)
+    StatusBoard.reset(State.prepare(settings.state, None, None), workers=1)
+    supervisor = Supervisor(settings, folder / "model")
     supervisor.start()
-    worker = Worker(Settings(str(folder / "state"), clock=lambda: now, pacing=pacing))
+    worker = Worker(settings)
     running = uvicorn.Server(uvicorn.Config(application(worker), log_level="error"))
     listener = socket.create_server(("127.0.0.1", 0))
     thread = threading.Thread(target=running.run, args=([listener],))

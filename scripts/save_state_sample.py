@@ -20,6 +20,7 @@ from adrank.io.state import State
 from adrank.server.app import application
 from adrank.server.operations import credit_click
 from adrank.server.settings import Settings
+from adrank.server.status import StatusBoard
 from adrank.server.supervisor import Supervisor
 from adrank.server.worker import Worker
 
@@ -38,8 +39,10 @@ def main(folder):
     )
     adrank.train(ads=ads, retrieval=["words"]).save(folder / "model")
     state = State.prepare(folder / "state", None, "Asia/Tokyo")
-    Supervisor(state, folder / "model").start()
-    worker = Worker(Settings(str(state.folder), explore=0, clock=lambda: NOW))
+    settings = Settings(str(state.folder), explore=0, clock=lambda: NOW)
+    StatusBoard.reset(state, workers=1)
+    Supervisor(settings, folder / "model").start()
+    worker = Worker(settings)
     with TestClient(application(worker), headers={"Authorization": "Bearer key"}) as http:
         http.put("/v1/ads/c", json={"title": "Red shoes", "bid": 0.3, "frequency_cap": 1})
         http.put("/v1/advertisers/acme/campaigns/Brand", json={"daily_budget": 2, "status": "paused"})

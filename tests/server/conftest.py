@@ -13,12 +13,16 @@ import httpx
 import polars as pl
 import pytest
 from starlette.testclient import TestClient
+from playwright.sync_api import sync_playwright
+from waiting import until
 
 import adrank
 from adrank.billing.spending import spending
+from adrank.events.history import with_served
 from adrank.io.state import State
 from adrank.server.app import application
 from adrank.server.settings import Settings
+from adrank.server.status import StatusBoard
 from adrank.server.supervisor import Supervisor
 from adrank.server.worker import Worker
 
@@ -41,14 +45,6 @@ ADS = pl.DataFrame(
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-def until(condition, seconds=10):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return value
 
 
 class Postgres:
@@ -144,6 +140,9 @@ class Calls:
             self.settle()
         raise AssertionError(f"{ad_id} is still shown")
 
+    def health(self):
+        return self.http.get("/health").json()
+
     def spend(self, by="campaign"):
         return {next(iter(row.values())): row for row in spending(self.state.database, [by])}
 
@@ -155,10 +154,11 @@ class Server(Calls):
         self.now = NOON
         self.model = model
         self.state = State.prepare(folder, ledger, zone)
-        self.supervisor = Supervisor(self.state, model, options.get("pacing", True))
-        self.supervisor.start()
         defaults = {"explore": 0.0, "public_url": "http://testserver"}
         settings = Settings(str(folder), **defaults | options, clock=lambda: self.now)
+        StatusBoard.reset(self.state, workers=2)
+        self.supervisor = Supervisor(settings, model)
+        self.supervisor.start()
         self.worker = Worker(settings)
         client = TestClient(application(self.worker), follow_redirects=False, headers=BROWSER)
         self.http = stack.enter_context(client)
@@ -170,6 +170,10 @@ class Server(Calls):
         self.http.portal.call(self.worker.follow_deployment)
         self.http.portal.call(self.worker.after_edit)
         self.worker.log.flush(self.now)
+
+    def training_rows(self):
+        self.settle()
+        return pl.concat(with_served(self.state.folder, now=self.now + 10).log).collect()
 
     @property
     def model_name(self):
@@ -191,6 +195,14 @@ def start(tmp_path, shoes, monkeypatch):
         yield lambda ledger=None, zone=None, folder="state", **options: Server(
             stack, tmp_path / folder, tmp_path / "model", ledger, zone, options
         )
+
+
+@pytest.fixture
+def browser_page():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not installed, so nothing is tested in a browser")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium).new_page()
 
 
 class Process(Calls):

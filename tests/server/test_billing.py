@@ -1,10 +1,12 @@
 """The ledger's contract, over SQLite and PostgreSQL."""
 
 import base64
+from collections import Counter
 from datetime import UTC, datetime
 
 import polars as pl
 import pytest
+from waiting import until
 
 from adrank.core.errors import InputError
 from adrank.io.database import connection, schema
@@ -45,7 +47,6 @@ def test_a_token_shows_nothing_and_no_changed_one_is_taken(start):
     ("method", "headers", "wait", "reason"),
     [
         ("HEAD", {}, 0, "head"),
-        ("GET", {"Sec-Purpose": "prefetch;prerender"}, 0, "prefetch"),
         ("GET", {"User-Agent": "Mozilla/5.0 (compatible; Googlebot/2.1)"}, 0, "bot"),
         ("GET", {}, DAY + 1, "expired"),
     ],
@@ -58,6 +59,13 @@ def test_an_unbilled_hit_has_a_reason_and_still_reaches_the_advertiser(start, me
     assert (response.status_code, response.headers["location"]) == (302, "https://a.example/x?y=1")
     assert response.headers["adrank-reason"] == reason and not server.spend()
     assert server.send("click", ad) == ["expired" if wait else "accepted"]
+
+
+def test_a_prefetch_is_refused_so_that_the_real_click_still_comes(start):
+    server = start()
+    link = server.rank()[0]["click_url"]
+    assert server.http.get(link, headers={"Sec-Purpose": "prefetch;prerender"}).status_code == 403
+    assert server.http.get(link).headers["adrank-status"] == "accepted"
 
 
 def test_redirects_go_to_stored_web_addresses_only(server):
@@ -204,18 +212,33 @@ def test_spend_as_csv_and_a_live_backup(start, cli):
     assert all(not path.stat().st_mode & 0o077 for path in server.state.folder.glob("[sl]e*"))
 
 
+def test_clicks_are_listed_in_pieces(server, cli, monkeypatch):
+    monkeypatch.setattr(connection, "PIECE_ROWS", 2)
+    listing = ("spend", "--state", "state", "--by", "click")
+    assert cli(*listing, "--json") == {"clicks": [], "time_zone": "UTC"}
+    ads = server.rank(user_id="u") + server.rank(user_id="u", slots=2)
+    server.send("click", *ads)
+    reasons = [None] * 3 + ["repeat"] * 2
+    assert Counter(row["reason"] for row in cli(*listing, "--json")["clicks"]) == Counter(reasons)
+    assert len(cli(*listing, "--csv").splitlines()) == 6
+    cli(*listing, "-o", "clicks.parquet")
+    assert Counter(pl.read_parquet("clicks.parquet")["reason"]) == Counter(reasons)
+
+
 def test_a_full_disk_acknowledges_nothing_and_people_still_arrive(start, monkeypatch):
     server = start()
-    ads = [ad for _ in range(60) for ad in server.rank()]
+    ads = [ad for user in range(60) for ad in server.rank(user_id=user)]
     database = server.worker.state.database
     monkeypatch.setattr(connection, "_SQLITE_SETTINGS", "PRAGMA max_page_count = 1")
     database.close()
     body = {"events": [{"type": "click", "token": ad["token"]} for ad in ads]}
     response = server.http.post("/v1/events", json=body, headers={"Authorization": "Bearer key"})
     assert response.status_code == 503 and "full" in response.text and not server.spend()
+    assert server.health()["failing"] == ["ledger"]
     monkeypatch.undo()
     database.close()
     assert set(server.send("click", *ads)) == {"accepted"}
+    until(lambda: server.health()["status"] == "ok")
 
 
 def test_service_resumes_by_itself_after_the_database_was_down(start, postgres):

@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 
 import adrank
-from adrank.events.history import click_log, read_history
 from adrank.events.log import LoggedDecision, log_files, read_records
 
 RATES = {"a": 0.05, "b": 0.5, "c": 0.1}
@@ -42,17 +41,31 @@ def test_serve_click_retrain_swap_and_roll_back(start, cli):
 def test_a_damaged_or_far_off_model_is_refused_unless_forced(start, cli, caplog):
     server = start()
     first = server.model_name
-    traffic(server, 5)
+    traffic(server, 60)
     server.model.write_bytes(server.model.read_bytes()[:-9])
     server.settle()
     assert "damaged" in caplog.text and server.model_name == start().model_name == first
     adrank.train(ads=pl.DataFrame({"ad_id": ["a"], "title": "Red shoes"}), prior_ctr=0.001).save(server.model)
     server.settle()
-    assert "times the click rates" in caplog.text and server.model_name == start().model_name == first
+    assert "clicks where recent requests got" in caplog.text and server.model_name == start().model_name == first
+    assert server.health()["failing"] == ["model"]
     assert "--force" in cli("swap", "model", "--state", "state", code=2)
     cli("swap", "model", "--state", "state", "--force")
     server.settle()
     assert server.model_name != first and server.ids() == ["a", "b", "c"]
+    assert server.health()["status"] == "ok"
+
+
+def test_a_right_model_replaces_one_that_is_far_off(start, cli):
+    server = start()
+    ads = pl.DataFrame({"ad_id": ["a"], "title": "Red shoes"})
+    adrank.train(ads=ads, prior_ctr=0.001).save("wrong")
+    cli("swap", "wrong", "--state", "state", "--force")
+    server.settle()
+    traffic(server, 60)
+    adrank.train(ads=ads, prior_ctr=0.2).save(server.model)
+    server.settle()
+    assert server.model_name == adrank.load(server.model).name
 
 
 def test_two_models_split_users_and_are_compared(start, cli):
@@ -91,32 +104,13 @@ def test_exploration_pays_the_floor_and_its_propensities_are_the_frequencies(sta
     assert shown == pytest.approx(propensities, abs=0.1)
 
 
-def test_which_rows_train(start):
-    server = start()
-    seen, again = server.rank(site="reports", user_id="u"), server.rank(site="reports", user_id="u")
-    crawled = server.rank(site="crawled")
-    server.rank(site="silent")
-    server.rank(site="bot", user_agent="Googlebot/2.1")
-    server.now += 100
-    server.send("impression", seen[1])
-    server.send("click", crawled[0], user_agent="bingbot/2.0")
-    assert server.send("click", seen[0], again[0]) == ["accepted", "repeat"]
-    server.rank(site="young")
-    server.settle()
-    (path,) = log_files(server.state.log)
-    path.write_bytes(path.read_bytes() + b'{"type":"decision","id":"to')
-    rows = click_log(read_history([server.state]), server.now + 10).select("site", "ad_id", "click").rows()
-    assert sorted(rows) == [("reports", "a", 1)] * 2 + [("reports", "b", 0)] + [
-        ("silent", ad, 0) for ad in "abc"
-    ]
-
-
 def test_what_is_logged_and_what_can_be_kept_out(start, cli):
     server = start()
     server.rank(user_id="shy", log_user=False, slots=1, page={"text": "Red shoes are here"})
     server.now += 3_600
     server.settle()
-    server.rank(user_id="gone")
+    (gone,) = server.rank(user_id="gone", slots=1)
+    server.send("click", gone, ip="203.0.113.1")
     server.rank(user_id="stays", context={"user_id": "gone"})
     server.now += 3_600
     server.settle()
@@ -131,4 +125,5 @@ def test_what_is_logged_and_what_can_be_kept_out(start, cli):
         ("b", 0.6, 0),
         ("c", 0.2, 0),
     ]
+    assert not any(b'"event"' in path.read_bytes() for path in files)
     assert decisions[0].keywords == ["Red shoes"] and decisions[0].model == server.model_name

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import shutil
 import signal
 import socket
@@ -9,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from playwright.sync_api import expect
+from waiting import until
 
 import adrank
 from adrank.core.errors import Unavailable
@@ -77,7 +80,7 @@ def test_a_hard_kill_loses_no_acknowledged_click_and_exceeds_no_budget(launch, l
     servers = [launch(*shared, folder=name) for name in "ab"] if ledger else [launch("--workers", 2)]
     first, last = (server.ready() for server in (servers[0], servers[-1]))
     first.put("a", total_budget=30)
-    ads = [ad for _ in range(150) for ad in first.rank(slots=2)]
+    ads = [ad for user in range(150) for ad in first.rank(slots=2, user_id=user)]
     accepted = Counter()
     enough = threading.Event()
 
@@ -117,8 +120,8 @@ def test_a_hard_kill_loses_no_acknowledged_click_and_exceeds_no_budget(launch, l
     assert first.process.wait(20) == 0
 
 
-def test_the_console_behind_a_proxys_header(launch):
-    server = launch("--workers", 1).ready()
+def test_the_console_and_the_links_in_a_browser(launch, request):
+    server = launch("--workers", 1, "--trusted-proxy", "10.0.0.0/8").ready()
     server.put("a", title="Red shoes <img src=x onerror=document.title='run'>", daily_budget=100, bid=9)
     statuses = [
         server.http.get(server.rank()[0]["click_url"], headers={"X-Forwarded-For": chain}).headers[
@@ -127,22 +130,33 @@ def test_the_console_behind_a_proxys_header(launch):
         for chain in ("203.0.113.1", "198.51.100.9, 203.0.113.1", "203.0.113.2")
     ]
     assert statuses == ["accepted", "rejected", "accepted"]
-    if not shutil.which("chromium"):
-        pytest.skip("Chromium is not installed, so the console is not tested")
-    from playwright.sync_api import expect, sync_playwright
+    page = request.getfixturevalue("browser_page")
+    page.goto(str(server.http.base_url))
+    for key, place, text in (("wrong", "#problem", "That key is wrong"), ("key", "#spend", "100.00")):
+        page.fill("#key", key)
+        page.press("#key", "Enter")
+        expect(page.locator(place)).to_contain_text(text)
+    page.fill("#query", "red shoes")
+    page.press("#query", "Enter")
+    expect(page.locator("#results")).to_contain_text("<img src=x")
+    expect(page.locator("#results")).to_contain_text("The next ad")
+    assert page.title() == "adrank" and "2" in page.inner_text("#traffic")
+    check_that_a_prefetched_link_is_billed_when_clicked(server, page)
 
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(str(server.http.base_url))
-        for key, place, text in (("wrong", "#problem", "That key is wrong"), ("key", "#spend", "100.00")):
-            page.fill("#key", key)
-            page.press("#key", "Enter")
-            expect(page.locator(place)).to_contain_text(text)
-        page.fill("#query", "red shoes")
-        page.press("#query", "Enter")
-        expect(page.locator("#results")).to_contain_text("<img src=x")
-        expect(page.locator("#results")).to_contain_text("The next ad")
-        assert page.title() == "adrank" and "2" in page.inner_text("#traffic")
+
+def check_that_a_prefetched_link_is_billed_when_clicked(server, page):
+    base = str(server.http.base_url)
+    server.put("a", url=f"{base}/health")
+    link = server.rank(user_id="reader")[0]["click_url"]
+    before = server.spend()["first"]["clicks"]
+    rules = json.dumps({"prefetch": [{"urls": [link]}]})
+    page.goto(f"{base}/health")
+    page.set_content(f'<script type="speculationrules">{rules}</script><a href="{link}">Ad</a>')
+    until(lambda: 'reason="prefetch"' in server.http.get("/metrics", headers=KEY).text)
+    assert server.spend()["first"]["clicks"] == before
+    page.click("a")
+    expect(page.locator("body")).to_contain_text("status")
+    assert server.spend()["first"]["clicks"] == before + 1
 
 
 def test_a_folder_with_other_models_or_a_busy_port_is_refused(cli, shoes, tmp_path):

@@ -11,7 +11,7 @@ from sqlalchemy import inspect
 
 from adrank.billing.spending import spending
 from adrank.core.errors import InputError
-from adrank.events.history import read_history
+from adrank.events.outcomes import CLICK_TIME, ServedLog
 from adrank.io.atomic import locked
 from adrank.io.state import State
 
@@ -58,8 +58,9 @@ def test_a_state_of_every_format_opens_whole(name, restore, start):
     ads = [{"token": token} for token in answers["tokens"]]
     totals = spending(server.state.database, ["day", "campaign"])
     assert totals == [{"advertiser_id": None} | row for row in answers["spend"]]
-    history = read_history([server.state])
-    assert (history.rows.height, history.rows["click"].sum(), len(history.pages)) == (6, 3, 1)
+    log = ServedLog([server.state])
+    (rows,) = log.parts()
+    assert (rows.height, rows[CLICK_TIME].count(), len(log.pages)) == (6, 3, 1)
     assert server.send("click", ads[0], ads[4]) == ["duplicate", "accepted"]
     assert server.send("conversion", ads[0], order_id="o1") == ["duplicate"]
     assert server.ids() == ["a", "b", "c"]

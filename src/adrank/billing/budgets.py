@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
+from adrank.billing.events import Ticket
 from adrank.catalog.advertisers import load_advertisers
 from adrank.catalog.campaigns import Campaign, load_campaigns, of_campaigns, rows_of_campaigns
 from adrank.catalog.ids import STAND_IN, CampaignId
@@ -92,18 +93,22 @@ class Budgets:
         advertiser = self._advertisers.get(payer.advertiser)
         return amount if advertiser and advertiser.prepaid else 0
 
-    def can_pay(self, payer: Payer, amount: int) -> bool:
-        if self.prepaid_part(payer, amount):
+    def can_pay(self, payer: Payer, ticket: Ticket) -> bool:
+        """A click has to fit the higher of each budget at its decision and now, and a prepaid balance now."""
+        if self.prepaid_part(payer, ticket.price):
             balance = self._advertisers[payer.advertiser].balance - self._debits[payer.advertiser]
-            if amount > balance:
+            if ticket.price > balance:
                 return False
         campaign_id = [payer.campaign_id, *self.successors(payer.campaign_id)][-1]
         if (campaign := self._campaigns.get(campaign_id)) is None:
             return True
-        for day, budget in ((payer.day, campaign.daily_budget), (ALL_TIME, campaign.total_budget)):
+        for day, budget, budget_then in (
+            (payer.day, campaign.daily_budget, ticket.daily_budget),
+            (ALL_TIME, campaign.total_budget, ticket.total_budget),
+        ):
             key = (campaign_id, day)
             spent = self._spend.get(key, Spend()).counted + self._amounts[key] + self._carried[key]
-            if budget is not None and spent + amount > budget:
+            if budget is not None and spent + ticket.price > max(budget, budget_then):
                 return False
         return True
 

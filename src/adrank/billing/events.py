@@ -1,5 +1,6 @@
 """What the ledger is told: an impression, a click or a conversion, with the ticket that its token held."""
 
+import math
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -28,6 +29,12 @@ class Ticket(Struct):
     advertiser: str
     ad: str
     site: str
+    # A token of format 1 lacks the rest.
+    address: int = 0  # a keyed hash of the request's, or 0
+    daily_budget: int = 0  # the campaign's at the decision, or UNLIMITED
+    total_budget: int = 0
+    issuer: int = 0  # the worker
+    expected_clicks: float = math.inf  # see `limits.Click`
 
 
 class Event(Struct):
@@ -35,7 +42,7 @@ class Event(Struct):
     ticket: Ticket
     time: float
     day: str  # the decision's
-    clicker: int = 0  # the viewer, or else a keyed hash of the address
+    address: int = 0  # a keyed hash of a click's, or 0
     value: int = 0
     order: str = ""
 

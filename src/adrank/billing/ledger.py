@@ -4,22 +4,34 @@ from collections import defaultdict
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import bindparam, select
 
 from adrank.billing.budgets import Budgets, Payer
-from adrank.billing.events import ACCEPTED, CONVERSION_SECONDS, DUPLICATE, TOKEN_SECONDS, Event, Result
+from adrank.billing.events import (
+    ACCEPTED,
+    CONVERSION_SECONDS,
+    DUPLICATE,
+    TOKEN_SECONDS,
+    Event,
+    Result,
+    Ticket,
+)
+from adrank.billing.limits import Click, ClickJudge, ClickLimits, Tally
 from adrank.billing.views import count_views
 from adrank.core.calendar import DAY
 from adrank.core.errors import InputError
 from adrank.io.database.connection import Database, Transaction
-from adrank.io.database.schema import MEASURES, entries, seen, unsummed
+from adrank.io.database.schema import SUMS, entries, seen, tallies, unsummed
 
 ORDER_SECONDS = 400 * DAY
 _KEYS: Any = bindparam("keys", expanding=True)
 _SEEN = select(seen).where(seen.c.key.in_(_KEYS))
+_TALLIES = select(tallies.c.key, tallies.c.tally).where(tallies.c.key.in_(_KEYS))
 _CLICKS = select(entries.c.decision, entries.c.position, entries.c.time).where(
     entries.c.decision.in_(_KEYS), entries.c.kind == "click"
 )
+_NO_SUMS = dict.fromkeys(SUMS, 0)
 
 
 class Owners(NamedTuple):
@@ -38,17 +50,20 @@ class Owners(NamedTuple):
 
     @property
     def payer(self) -> Payer:
-        return Payer(advertiser=self.advertiser, campaign=self.campaign, day=self.day)
+        return Payer(self.advertiser, self.campaign, self.day)
 
 
-def record(database: Database, events: list[Event], repeat_seconds: float) -> list[Result]:
+def record(database: Database, events: list[Event], limits: ClickLimits) -> list[Result]:
     """Judges events in order, in one transaction. They are durable when this returns."""
     with database.writing() as transaction:
-        posting = _Posting(transaction, events, repeat_seconds)
-        judges = {"impression": posting.impression, "click": posting.click, "conversion": posting.conversion}
-        results = [judges[event.kind](event, key) for event, key in zip(events, posting.keys, strict=True)]
-        posting.write()
-    return results
+        return _Posting(transaction, events, limits).run()
+
+
+def rehearse(database: Database, events: list[Event], limits: ClickLimits) -> None:
+    """Raises Unavailable if the ledger could not record these events. It keeps none of them."""
+    with database.writing() as transaction, transaction.connection.begin_nested() as savepoint:
+        _Posting(transaction, events, limits).run()
+        savepoint.rollback()
 
 
 def credit(database: Database, decision: bytes, position: int, note: str, now: float) -> int:
@@ -65,8 +80,8 @@ def credit(database: Database, decision: bytes, position: int, note: str, now: f
         amount = click["charged"]
         reversal = {"charged": -amount, "from_balance": -click["from_balance"]}
         transaction.insert(entries, [click | reversal | {"kind": "credit", "time": now, "note": note}])
-        measures = dict.fromkeys(MEASURES, 0) | {"clicks": -1, "spend": -amount, "credited": amount}
-        transaction.insert(unsummed, [owners._asdict() | measures])
+        sums = _NO_SUMS | {"clicks": -1, "spend": -amount, "credited": amount}
+        transaction.insert(unsummed, [owners._asdict() | sums])
         budgets = Budgets(transaction, [owners.payer])
         budgets.charge(owners.payer, -amount, -click["from_balance"])
         budgets.write(transaction)
@@ -74,72 +89,98 @@ def credit(database: Database, decision: bytes, position: int, note: str, now: f
 
 
 def _seen_key(event: Event) -> bytes:
-    """Returns what must be new: this impression, this person's click on this ad, or this order."""
+    """Returns the key of a conversion, or of a token's impression."""
     ticket = event.ticket
-    if event.kind == "click":
-        return b"c" + _hash(f"{event.clicker} {ticket.ad}") if event.clicker else b""
     if event.order:
-        return b"o" + _hash(f"{ticket.advertiser}\0{event.order}")
-    return event.kind[:2].encode() + ticket.decision + ticket.position.to_bytes(2)
+        return b"o" + blake2b(f"{ticket.advertiser}\0{event.order}".encode(), digest_size=16).digest()
+    return (b"co" if event.kind == "conversion" else b"im") + ticket.decision + ticket.position.to_bytes(2)
 
 
-def _hash(text: str) -> bytes:
-    return blake2b(text.encode(), digest_size=16).digest()
+def _as_click(event: Event) -> Click:
+    ticket = event.ticket
+    return Click(
+        ad=ticket.ad,
+        time=event.time,
+        viewer=ticket.viewer,
+        addresses=list({event.address, ticket.address} - {0}),
+        decision_time=ticket.time,
+        issuer=ticket.issuer,
+        expected=ticket.expected_clicks,
+    )
 
 
 class _Posting:
     """Reads what some events depend on, judges them one by one, and writes what they come to."""
 
-    def __init__(self, transaction: Transaction, events: list[Event], repeat_seconds: float) -> None:
+    def __init__(self, transaction: Transaction, events: list[Event], limits: ClickLimits) -> None:
         self.transaction = transaction
-        self.repeat_seconds = repeat_seconds
-        self.keys = list(map(_seen_key, events))
-        self.seen = {row.key: row.expires for row in transaction.rows_among(_SEEN, set(self.keys) - {b""})}
+        self.events = events
+        self.seen = {row.key for row in transaction.rows_among(_SEEN, set(map(_seen_key, events)))}
         decisions = {event.ticket.decision for event in events if event.kind != "impression"}
         self.click_times = {
             (row.decision, row.position): row.time for row in transaction.rows_among(_CLICKS, decisions)
         }
-        payers = {Owners.from_event(event).payer for event in events if event.kind == "click"}
-        self.budgets = Budgets(transaction, payers)
+        clicks = [event for event in events if event.kind == "click"]
+        self.budgets = Budgets(transaction, {Owners.from_event(click).payer for click in clicks})
+        self.judge = ClickJudge(limits)
+        keys = {key for click in clicks for key in self.judge.keys_of(_as_click(click))}
+        for key, tally in transaction.rows_among(_TALLIES, keys):
+            self.judge.tallies[key] = msgspec.msgpack.decode(tally, type=Tally)
         self.new_entries: list[dict[str, Any]] = []
-        self.newly_seen: dict[bytes, float] = {}
+        self.newly_seen: list[dict[str, Any]] = []
         self.impressions: list[Event] = []
-        self.totals: dict[Owners, dict[str, Any]] = defaultdict(lambda: dict.fromkeys(MEASURES, 0))
+        self.sums: dict[Owners, dict[str, Any]] = defaultdict(_NO_SUMS.copy)
 
-    def impression(self, event: Event, key: bytes) -> Result:
-        if key in self.seen:
+    def run(self) -> list[Result]:
+        by_kind = {"impression": self._impression, "click": self._click, "conversion": self._conversion}
+        results = [by_kind[event.kind](event, Owners.from_event(event)) for event in self.events]
+        self._write()
+        return results
+
+    def _impression(self, event: Event, owners: Owners) -> Result:
+        if _seen_key(event) in self.seen:
             return DUPLICATE
         # The second day allows for clocks that differ.
-        self._remember(key, event.ticket.time + TOKEN_SECONDS + DAY)
-        self._count(event, impressions=1, predicted_clicks=event.ticket.ctr)
+        self._remember(event, event.ticket.time + TOKEN_SECONDS + DAY)
+        self.sums[owners]["impressions"] += 1
+        self.sums[owners]["predicted_clicks"] += event.ticket.ctr
         self.impressions.append(event)
         return ACCEPTED
 
-    def click(self, event: Event, key: bytes) -> Result:
+    def _click(self, event: Event, owners: Owners) -> Result:
         ticket = event.ticket
         if (ticket.decision, ticket.position) in self.click_times:
             return DUPLICATE
         self.click_times[ticket.decision, ticket.position] = event.time
-        payer = Owners.from_event(event).payer
-        if self.repeat_seconds and event.time < self.seen.get(key, 0):
-            return self._refuse(event, "repeat")
-        if not self.budgets.can_pay(payer, ticket.price):
-            self._count(event, over_budget=ticket.price)
-            return self._refuse(event, "over_budget")
-        from_balance = self.budgets.prepaid_part(payer, ticket.price)
-        self.budgets.charge(payer, ticket.price, from_balance)
-        self._enter(event, "click", value=ticket.price, charged=ticket.price, from_balance=from_balance)
-        self._count(event, clicks=1, spend=ticket.price)
-        if key and self.repeat_seconds:
-            self._remember(key, event.time + self.repeat_seconds)
+        sums = self.sums[owners]
+        entry = self._enter(event, owners, "click", ticket.price)
+        reason = self.judge.refusal(_as_click(event))
+        if not reason:
+            sums["believed_clicks"] += 1
+            sums["viewed_clicks"] += _seen_key(event) in self.seen
+            reason = self._charge(ticket, owners, entry)
+        if reason:
+            entry["note"] = reason
+            sums["unbilled_clicks"] += 1
+            return Result("rejected", reason)
         return ACCEPTED
 
-    def _refuse(self, click: Event, reason: str) -> Result:
-        self._enter(click, "click", value=click.ticket.price, note=reason)
-        self._count(click, unbilled_clicks=1)
-        return Result("rejected", reason)
+    def _charge(self, ticket: Ticket, owners: Owners, entry: dict[str, Any]) -> str | None:
+        """Returns why a click cannot be paid for, or pays for it."""
+        payer = owners.payer
+        sums = self.sums[owners]
+        if not self.budgets.can_pay(payer, ticket):
+            sums["over_budget"] += ticket.price
+            return "over_budget"
+        entry["charged"] = ticket.price
+        entry["from_balance"] = self.budgets.prepaid_part(payer, ticket.price)
+        self.budgets.charge(payer, ticket.price, entry["from_balance"])
+        sums["clicks"] += 1
+        sums["spend"] += ticket.price
+        return None
 
-    def conversion(self, event: Event, key: bytes) -> Result:
+    def _conversion(self, event: Event, owners: Owners) -> Result:
+        key = _seen_key(event)
         if key in self.seen:
             return DUPLICATE
         click_time = self.click_times.get((event.ticket.decision, event.ticket.position))
@@ -147,33 +188,35 @@ class _Posting:
             return Result("rejected", "no_click")
         if event.time > click_time + CONVERSION_SECONDS:
             return Result("rejected", "expired")
-        self._remember(key, event.time + ORDER_SECONDS)
-        self._enter(event, f"conversion {key.hex()}", value=event.value, note=event.order)
-        self._count(event, conversions=1, conversion_value=event.value)
+        self._remember(event, event.time + ORDER_SECONDS)
+        self._enter(event, owners, f"conversion {key.hex()}", event.value)["note"] = event.order
+        self.sums[owners]["conversions"] += 1
+        self.sums[owners]["conversion_value"] += event.value
         return ACCEPTED
 
-    def _remember(self, key: bytes, expires: float) -> None:
-        self.seen[key] = self.newly_seen[key] = expires
+    def _remember(self, event: Event, expires: float) -> None:
+        key = _seen_key(event)
+        self.seen.add(key)
+        self.newly_seen.append({"key": key, "expires": expires})
 
-    def _enter(
-        self, event: Event, kind: str, value: int, charged: int = 0, from_balance: int = 0, note: str = ""
-    ) -> None:
+    def _enter(self, event: Event, owners: Owners, kind: str, value: int) -> dict[str, Any]:
+        """Adds an entry that charges nothing, and returns it."""
         ticket = event.ticket
         entry = {"decision": ticket.decision, "position": ticket.position, "kind": kind, "time": event.time}
-        amounts = {"charged": charged, "value": value, "from_balance": from_balance, "note": note}
-        self.new_entries.append(entry | Owners.from_event(event)._asdict() | amounts)
+        entry |= {"value": value, "charged": 0, "from_balance": 0, "note": "", **owners._asdict()}
+        self.new_entries.append(entry)
+        return entry
 
-    def _count(self, event: Event, **amounts: float) -> None:
-        totals = self.totals[Owners.from_event(event)]
-        for name, amount in amounts.items():
-            totals[name] += amount
-
-    def write(self) -> None:
+    def _write(self) -> None:
         transaction = self.transaction
         transaction.insert(entries, self.new_entries)
-        transaction.insert(unsummed, [owners._asdict() | totals for owners, totals in self.totals.items()])
-        transaction.upsert(
-            seen, [{"key": key, "expires": expires} for key, expires in self.newly_seen.items()]
-        )
+        transaction.insert(unsummed, [owners._asdict() | sums for owners, sums in self.sums.items()])
+        transaction.insert(seen, self.newly_seen)
+        changed = [(key, self.judge.tallies[key]) for key in self.judge.changed]
+        rows = [
+            {"key": key, "tally": msgspec.msgpack.encode(tally), "expires": tally.expires}
+            for key, tally in changed
+        ]
+        transaction.upsert(tallies, rows)
         self.budgets.write(transaction)
         count_views(transaction, self.impressions)

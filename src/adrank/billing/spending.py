@@ -1,16 +1,28 @@
 """Reads the ledger: what was charged, and what it brought."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from typing import Any
 
 from sqlalchemy import Row, case, func, select, union_all
 
+from adrank.billing.coverage import impressions_work
 from adrank.catalog.ids import STAND_IN
 from adrank.core.errors import InputError
 from adrank.core.money import MICROS, from_micros
 from adrank.io.database.connection import Database, Reader
-from adrank.io.database.schema import ALL_TIME, MEASURES, campaigns, entries, spent, totals, traffic, unsummed
+from adrank.io.database.schema import (
+    ALL_TIME,
+    MEASURES,
+    SUMS,
+    campaigns,
+    entries,
+    spent,
+    totals,
+    traffic,
+    unsummed,
+)
 
 # What spend can be grouped by, with the name of its column in a report.
 GROUPS = {
@@ -20,6 +32,7 @@ GROUPS = {
     "site": "site",
     "day": "day",
 }
+CLICK_COLUMNS = ["click_id", "time", *GROUPS.values(), "entry", "reason", "price", "spend"]
 _MONEY = ("spend", "over_budget", "credited", "conversion_value")
 _DAILY_MEASURES = ("requests", "filled", "impressions", "predicted_clicks", "clicks", "spend")
 
@@ -28,20 +41,15 @@ def spending(
     database: Database, by: list[str], first: str | None = None, last: str | None = None
 ) -> list[dict[str, Any]]:
     """Covers the days from `first` to `last`, both included. Credits are taken off `clicks` and `spend`."""
-    days = (_day(first or "0001-01-01"), _day(last or "9999-12-31"))
-    if by == ["click"]:
-        return _clicks(database, days)
     if not by or set(by) - GROUPS.keys():
         raise InputError(
             f"Spend cannot be shown by {', '.join(by)}. Choose from {', '.join(GROUPS)}, or click alone."
         )
     with database.reading() as reader:
-        return _totals(reader, by, days)
+        return _totals(reader, by, _days_between(first, last))
 
 
 def columns_of(by: list[str]) -> list[str]:
-    if by == ["click"]:
-        return ["click_id", "time", *GROUPS.values(), "entry", "reason", "price", "spend"]
     names = [*(GROUPS[name] for name in by), *MEASURES, "return_on_spend"]
     return [*names, "advertiser_id"] if _needs_advertiser(by) else names
 
@@ -52,15 +60,19 @@ def _needs_advertiser(by: list[str]) -> bool:
 
 
 def _totals(reader: Reader, by: list[str], days: tuple[str, str]) -> list[dict[str, Any]]:
+    return [_report_row(row, by) for row in _sums(reader, by, days)]
+
+
+def _sums(reader: Reader, by: list[str], days: tuple[str, str]) -> list[Row]:
     parts = [select(table).where(table.c.day.between(*days)) for table in (totals, unsummed)]
     every = union_all(*parts).subquery()
     groups: list[Any] = [every.c[name] for name in by]
     if _needs_advertiser(by):
         is_stand_in = every.c.advertiser.startswith(STAND_IN)
         groups.append(case((is_stand_in, ""), else_=every.c.advertiser).label("campaign_advertiser"))
-    sums = [func.sum(every.c[name]).label(name) for name in MEASURES]
+    sums = [func.sum(every.c[name]).label(name) for name in SUMS]
     rows = reader.rows(select(*groups, *sums).group_by(*groups))
-    return [_report_row(row, by) for row in sorted(rows, key=tuple)]
+    return sorted(rows, key=tuple)
 
 
 def _report_row(row: Row, by: list[str]) -> dict[str, Any]:
@@ -76,6 +88,10 @@ def _report_row(row: Row, by: list[str]) -> dict[str, Any]:
     return report
 
 
+def _days_between(first: str | None, last: str | None) -> tuple[str, str]:
+    return _day(first or "0001-01-01"), _day(last or "9999-12-31")
+
+
 def _day(text: str) -> str:
     try:
         return date.fromisoformat(text).isoformat()
@@ -83,20 +99,28 @@ def _day(text: str) -> str:
         raise InputError(f"{text!r} is not a day. Write it as 2026-03-14.") from None
 
 
-def _clicks(database: Database, days: tuple[str, str]) -> list[dict[str, Any]]:
+def clicks(
+    database: Database, first: str | None = None, last: str | None = None
+) -> Iterator[list[dict[str, Any]]]:
+    """Yields the clicks and credits of some days in order of time, in pieces. There is at least one piece."""
+    days = _days_between(first, last)
     wanted = select(entries).where(entries.c.day.between(*days), entries.c.kind.in_(["click", "credit"]))
-    return [
-        {
-            "click_id": f"{entry.decision.hex()}-{entry.position}",
-            "time": datetime.fromtimestamp(entry.time, UTC).isoformat(),
-            **{column: getattr(entry, name).removeprefix(STAND_IN) for name, column in GROUPS.items()},
-            "entry": entry.kind,
-            "price": entry.value / MICROS,
-            "spend": entry.charged / MICROS,
-            "reason": entry.note or None,
-        }
-        for entry in database.rows(wanted.order_by(entries.c.time))
-    ]
+    with database.reading() as reader:
+        pieces = (list(map(_click_row, piece)) for piece in reader.pieces(wanted.order_by(entries.c.time)))
+        yield next(pieces, [])
+        yield from pieces
+
+
+def _click_row(entry: Row) -> dict[str, Any]:
+    return {
+        "click_id": f"{entry.decision.hex()}-{entry.position}",
+        "time": datetime.fromtimestamp(entry.time, UTC).isoformat(),
+        **{column: getattr(entry, name).removeprefix(STAND_IN) for name, column in GROUPS.items()},
+        "entry": entry.kind,
+        "price": entry.value / MICROS,
+        "spend": entry.charged / MICROS,
+        "reason": entry.note or None,
+    }
 
 
 def overview(database: Database, first: str, today: str, campaign_count: int) -> dict[str, Any]:
@@ -106,14 +130,17 @@ def overview(database: Database, first: str, today: str, campaign_count: int) ->
 
 
 def _days(reader: Reader, first: str) -> list[dict[str, Any]]:
-    by_site = {
-        (row["day"], row["site"]): row for row in _totals(reader, ["day", "site"], (first, "9999-12-31"))
-    }
+    by_site = {}
+    with_impressions = set()
+    for row in _sums(reader, ["day", "site"], _days_between(first, None)):
+        by_site[row.day, row.site] = _report_row(row, ["day", "site"])
+        if impressions_work(int(row.believed_clicks), int(row.viewed_clicks)):
+            with_impressions.add((row.day, row.site))
     for served in reader.rows(select(traffic).where(traffic.c.day >= first)):
         counts = by_site.setdefault((served.day, served.site), {})
         counts |= {"requests": served.requests, "filled": served.filled}
-        # Where a site reports impressions, only the ads that were seen could have been clicked.
-        if not counts.get("impressions"):
+        # Where a site's impressions work, only the ads that were seen could have been clicked.
+        if (served.day, served.site) not in with_impressions:
             counts["predicted_clicks"] = served.predicted_clicks
     days: dict[str, dict[str, Any]] = defaultdict(lambda: dict.fromkeys(_DAILY_MEASURES, 0))
     for (day, _), counts in sorted(by_site.items()):

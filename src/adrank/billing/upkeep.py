@@ -7,9 +7,23 @@ from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Table, func, select, true, tuple_
 
 from adrank.io.database.connection import Database, Transaction
-from adrank.io.database.schema import MEASURES, OWNERS, retired, seen, totals, traffic, unsummed, views
+from adrank.io.database.schema import (
+    OWNERS,
+    SUMS,
+    ad_versions,
+    reservations,
+    retired,
+    seen,
+    tallies,
+    totals,
+    traffic,
+    unsummed,
+    views,
+)
 
 PRUNED_AT_ONCE = 5_000
+# By then a reservation has faded to nothing.
+RESERVATION_SECONDS = 15 * 60
 
 
 class Traffic(Struct):
@@ -36,18 +50,21 @@ def sum_up(database: Database) -> None:
         return
     owners = [unsummed.c[name] for name in OWNERS]
     # Without a WHERE, SQLite cannot tell the upsert's ON from a join's.
-    sums = select(*owners, *(func.sum(unsummed.c[name]) for name in MEASURES)).where(true()).group_by(*owners)
+    sums = select(*owners, *(func.sum(unsummed.c[name]) for name in SUMS)).where(true()).group_by(*owners)
     with database.writing() as transaction:
-        adding = transaction.upserting(totals, tuple(MEASURES), summed=tuple(MEASURES))
-        transaction.run(adding.from_select([*OWNERS, *MEASURES], sums))
+        adding = transaction.upserting(totals, tuple(SUMS), summed=tuple(SUMS))
+        transaction.run(adding.from_select([*OWNERS, *SUMS], sums))
         transaction.run(unsummed.delete())
 
 
-def prune(database: Database, now: float, first_open_day: str) -> bool:
-    """Removes some of what no token can meet any more. Says whether more may be left."""
+def prune(database: Database, now: float, first_open_day: str, log_start: float) -> bool:
+    """Removes some of what no token and no logged row can meet any more. Says whether more may be left."""
     with database.writing() as transaction:
         removed = [
             _remove_some(transaction, seen, seen.c.expires < now),
+            _remove_some(transaction, tallies, tallies.c.expires < now),
+            _remove_some(transaction, reservations, reservations.c.time < now - RESERVATION_SECONDS),
+            _remove_some(transaction, ad_versions, ad_versions.c.until < log_start),
             _remove_some(transaction, views, views.c.day < first_open_day),
             _remove_some(transaction, retired, retired.c.expires < now),
         ]

@@ -1,7 +1,7 @@
 """The ads that a server owns: one whole table, and each ad's latest edit since."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from sqlalchemy import bindparam, func, select
 from adrank.catalog.campaigns import campaigns_since
 from adrank.catalog.ids import campaign_keys, keys_of_campaigns
 from adrank.catalog.terms import AD_TERMS
+from adrank.catalog.versions import save_versions
 from adrank.core.calendar import DAY
 from adrank.core.keys import KeyIndex, keys_of
 from adrank.core.table import Table
@@ -129,12 +130,18 @@ def save_ad(transaction: Transaction, ad_id: str, old: TableRow | None, ad: Tabl
     transaction.upsert(edits, [row])
 
 
-def remove_ads(transaction: Transaction, urls: Mapping[str, str | None], now: float) -> None:
-    """Takes each ad's id and its address."""
-    retire(transaction, urls, now)
-    transaction.upsert(edits, [{"ad": ad_id, "fields": None, "seq": transaction.seq} for ad_id in urls])
+def remove_ads(transaction: Transaction, ads: Mapping[str, TableRow], now: float) -> None:
+    retire(transaction, ads, now)
+    transaction.upsert(edits, [{"ad": ad_id, "fields": None, "seq": transaction.seq} for ad_id in ads])
 
 
-def retire(transaction: Transaction, urls: Mapping[str, str | None], now: float) -> None:
+def retire(transaction: Transaction, ads: Mapping[str, TableRow], now: float) -> None:
+    """Keeps the addresses of ads that are going away, for their links, and their text, for training."""
+    urls = {ad_id: ad.first("url") for ad_id, ad in ads.items()}
     rows = [{"ad": ad_id, "url": url, "expires": now + RETIRED_SECONDS} for ad_id, url in urls.items() if url]
     transaction.upsert(retired, rows)
+    save_versions(transaction, ads, now)
+
+
+def rows_by_id(ads: Table, rows: Iterable[int]) -> dict[str, TableRow]:
+    return {ads.ids[row]: TableRow.at(ads, row) for row in rows}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from adrank.catalog.ads import AdStore, edits_since, remove_ads, save_ad
+from adrank.catalog.ads import AdStore, edits_since, remove_ads, rows_by_id, save_ad
 from adrank.catalog.advertisers import (
     Advertiser,
     add_advertisers,
@@ -25,6 +25,7 @@ from adrank.catalog.campaigns import (
 from adrank.catalog.ids import CampaignId, campaign_keys, keys_of_campaigns
 from adrank.catalog.moves import Move
 from adrank.catalog.terms import CAMPAIGN_COLUMNS
+from adrank.catalog.versions import features_of, save_versions
 from adrank.core.errors import InputError
 from adrank.core.keys import key_of
 from adrank.core.money import MICROS
@@ -52,7 +53,7 @@ def read_ad(store: AdStore, reader: Reader, ad_id: str) -> TableRow | None:
     return ad.updated(campaign.terms()) if campaign else ad
 
 
-def put_ad(store: AdStore, ad_id: str, changes: Changes) -> TableRow:
+def put_ad(store: AdStore, ad_id: str, changes: Changes, now: float) -> TableRow:
     """Adds or changes an ad, and returns it with its campaign's terms. A budget becomes the campaign's."""
     with store.database.writing() as transaction:
         old = store.get(transaction, ad_id)
@@ -63,6 +64,8 @@ def put_ad(store: AdStore, ad_id: str, changes: Changes) -> TableRow:
         )
         if ad != old:
             save_ad(transaction, ad_id, old, ad)
+        if old and features_of(ad) != features_of(old):
+            save_versions(transaction, {ad_id: old}, now)
         if "advertiser_id" in changes.named and (advertiser_id := ad.first("advertiser_id")):
             add_advertisers(transaction, [advertiser_id], prepaid=False)
         target = campaign_of(ad_id, ad)
@@ -101,7 +104,7 @@ def delete_ad(store: AdStore, ad_id: str, now: float) -> bool:
     """Says whether there was such an ad."""
     with store.database.writing() as transaction:
         if ad := store.get(transaction, ad_id):
-            remove_ads(transaction, {ad_id: ad.first("url")}, now)
+            remove_ads(transaction, {ad_id: ad}, now)
             transaction.note_catalog_change()
     return ad is not None
 
@@ -157,15 +160,11 @@ def delete_advertiser(store: AdStore, advertiser_id: str, now: float) -> bool:
 def _remove_ads_where(
     store: AdStore, transaction: Transaction, is_chosen: Callable[[Table], np.ndarray], now: float
 ) -> None:
-    def chosen_urls(ads: Table) -> dict[str, str | None]:
-        return {ads.ids[row]: ads.text("url", row) for row in np.flatnonzero(is_chosen(ads)).tolist()}
+    def chosen(ads: Table) -> dict[str, TableRow]:
+        return rows_by_id(ads, np.flatnonzero(is_chosen(ads)).tolist())
 
     edited = edits_since(transaction, 0)
-    urls = {
-        ad_id: url
-        for ad_id, url in chosen_urls(store.whole(transaction).table).items()
-        if ad_id not in edited
-    }
-    urls |= chosen_urls(table_of({ad_id: edit.ad for ad_id, edit in edited.items() if edit.ad}))
-    remove_ads(transaction, urls, now)
+    ads = {ad_id: ad for ad_id, ad in chosen(store.whole(transaction).table).items() if ad_id not in edited}
+    ads |= chosen(table_of({ad_id: edit.ad for ad_id, edit in edited.items() if edit.ad}))
+    remove_ads(transaction, ads, now)
     transaction.note_catalog_change()

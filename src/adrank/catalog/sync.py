@@ -5,20 +5,22 @@ before the ledger is locked, so that clicks do not wait for it.
 """
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from functools import cached_property
 from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
 
-from adrank.catalog.ads import AdStore, edits_since, retire, row_in, save_ad
+from adrank.catalog.ads import AdStore, edits_since, retire, row_in, rows_by_id, save_ad
 from adrank.catalog.advertisers import add_advertisers, load_advertisers
 from adrank.catalog.campaigns import MONEY_FIELDS, Campaign, campaigns_since, save_campaigns
 from adrank.catalog.ids import CampaignId, campaign_ids, campaign_keys, keys_of_campaigns
 from adrank.catalog.moves import Move
 from adrank.catalog.terms import CAMPAIGN_COLUMNS, CampaignTerms
+from adrank.catalog.versions import non_features, save_versions
 from adrank.core.errors import InputError
-from adrank.core.keys import KeyIndex
+from adrank.core.keys import KEY, KeyIndex
 from adrank.core.money import NO_MONEY
 from adrank.core.table import Table
 from adrank.io import container
@@ -26,9 +28,10 @@ from adrank.io.database import schema
 from adrank.io.database.connection import Reader, Transaction
 from adrank.io.rows import StoredAds, TableRow
 from adrank.io.schema import is_paused
+from adrank.io.urls import destination
 
-# Addresses are retired in short transactions.
-RETIRED_AT_ONCE = 5_000
+# What old ads leave behind is stored in short transactions.
+RETIRED_AT_ONCE = 2_000
 _OWNER_COLUMNS = ("advertiser_id", "campaign_id")
 _MONEY_COLUMNS = {CAMPAIGN_COLUMNS[field] for field in MONEY_FIELDS}
 
@@ -37,6 +40,14 @@ class NewAds(NamedTuple):
     table: Table  # in order of id, with any columns of campaigns' terms
     columns: Collection[str]  # those of its file, which include the blank ones
     listed: bool = True
+
+
+class SyncReport(NamedTuple):
+    ads: int
+    added: int
+    changed: int
+    removed: int
+    changed_campaigns: int  # those that were there, and have other terms now
 
 
 def import_first_ads(store: AdStore, ads: NewAds) -> None:
@@ -50,19 +61,27 @@ def import_first_ads(store: AdStore, ads: NewAds) -> None:
             sync.write(transaction)
 
 
-def sync_ads(store: AdStore, ads: NewAds, force: bool, now: float) -> None:
-    """Unless `force`, it refuses a table that would leave an ad without a bid or a limit unnoticed."""
+def sync_ads(store: AdStore, ads: NewAds, force: bool, now: float) -> SyncReport:
+    """Unless `force`, it refuses a table that would leave an ad without its bid, a limit or an address."""
     with store.database.reading() as reader:
         sync = _Sync(store, reader, ads)
         if not force:
             sync.check_money_columns()
             sync.check_moves()
             sync.check_advertisers(reader)
-    for urls in batched(sync.removed_urls().items(), RETIRED_AT_ONCE, strict=False):
-        with store.database.writing() as transaction:
-            retire(transaction, dict(urls), now)
+            sync.check_urls()
+    report = sync.report()
+    for keep, rows in ((retire, sync.removed_rows()), (save_versions, sync.reworded_rows())):
+        for old_ads in _in_batches(sync.old, rows):
+            with store.database.writing() as transaction:
+                keep(transaction, old_ads, now)
     with store.database.writing() as transaction:
         sync.write(transaction)
+    return report
+
+
+def _in_batches(ads: Table, rows: np.ndarray) -> Iterator[dict[str, TableRow]]:
+    return (rows_by_id(ads, batch) for batch in batched(rows.tolist(), RETIRED_AT_ONCE, strict=False))
 
 
 class _Sync:
@@ -124,9 +143,50 @@ class _Sync:
             for (source, target), ad_id in examples.items()
         }
 
-    def removed_urls(self) -> dict[str, str]:
-        gone = self.old.only(["url"]).take(np.setdiff1d(np.arange(len(self.old)), self.old_rows))
-        return dict(zip(gone.ids.tolist(), gone.texts("url"), strict=True))
+    def removed_rows(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self.old)), self.old_rows)
+
+    def reworded_rows(self) -> np.ndarray:
+        """Returns the old rows of the ads that stay, but with other features."""
+        return self.old_rows[(self.old_rows >= 0) & self._feature_changes]
+
+    @cached_property
+    def _non_features(self) -> list[str]:
+        tables = (self.old, self.stored.table)
+        return non_features(name for table in tables for name in (*table.labels, *table.numbers))
+
+    @cached_property
+    def _feature_changes(self) -> np.ndarray:
+        return self._differs(
+            self.old.without(self._non_features), self.stored.table.without(self._non_features)
+        )
+
+    def _differs(self, old: Table, new: Table) -> np.ndarray:
+        return np.append(old.digests(), KEY(0))[self.old_rows] != new.digests()
+
+    def report(self) -> SyncReport:
+        stays = self.old_rows >= 0
+        other_changes = self._differs(
+            self.old.only(self._non_features), self.stored.table.only(self._non_features)
+        )
+        known = self.campaigns.keys() & self.records.keys()
+        return SyncReport(
+            ads=len(stays),
+            added=int((~stays).sum()),
+            changed=int((stays & (self._feature_changes | other_changes)).sum()),
+            removed=len(self.old) - int(stays.sum()),
+            changed_campaigns=sum(self.campaigns[key] != self.records[key] for key in known),
+        )
+
+    def check_urls(self) -> None:
+        """An address that an ad has now passes, so that one old fault does not stop every sync."""
+        labels = self.new.table.labels.get("url")
+        dead_ends = {url for url in (labels.names.tolist() if labels else ()) if not destination(url)}
+        if dead_ends and (new := dead_ends.difference(self.old.texts("url"))):
+            raise InputError(
+                f"The url {min(new)[:80]!r} is not an http or https address ({len(new):,} in all), "
+                "so its clicks would lead nowhere. Correct it, or pass --force."
+            )
 
     def check_money_columns(self) -> None:
         lost = []

@@ -28,6 +28,18 @@ def print_json(value: Any) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(value, enc_hook=lambda scalar: scalar.item()) + b"\n")
 
 
+def print_json_list(name: str, pieces: Iterable[list[Any]], others: dict[str, Any]) -> None:
+    """Prints an object whose first field is a list, piece by piece."""
+    from msgspec.json import encode
+
+    write = sys.stdout.buffer.write
+    start = b"{" + encode(name) + b":["
+    for piece in pieces:
+        write(start + encode(piece)[1:-1])
+        start = b","
+    write(b"]," + encode(others)[1:] + b"\n")
+
+
 def print_line(text: str = "") -> None:
     print(inert(text))
 

@@ -2,15 +2,17 @@
 
 import os
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from adrank.cli import options as o
-from adrank.cli.output import print_json, print_line, print_table
+from adrank.cli.output import print_json, print_json_list, print_line, print_table
 from adrank.core.errors import InputError
-from adrank.evaluation.reports.serving import experiment_table, spend_table
+from adrank.evaluation.reports.serving import experiment_table, spend_schema, spend_table
 
 DEFAULT_STATE = Path("adrank-state")
 MAX_DEFAULT_WORKERS = 4
@@ -35,13 +37,19 @@ def serve(
     repeat_minutes: Annotated[
         float, Option(help="One person's clicks on an ad are billed once in this time.")
     ] = 30,
+    address_clicks: Annotated[
+        int, Option(min=0, help="The most clicks on one ad that one address is billed for in 30 minutes.")
+    ] = 10,
+    keep_days: Annotated[
+        int | None, Option(min=1, max=36_500, help="Remove older logs of decisions.", show_default="for ever")
+    ] = None,
     pacing: Annotated[bool, Option(help="Spread daily budgets over the day.")] = True,
     time_zone: Annotated[
         str | None, Option(help="Of budgets' days, set at the first start.", show_default="UTC")
     ] = None,
     trusted_proxy: Annotated[
         list[str] | None,
-        Option(help="An address or network whose X-Forwarded-For counts.", show_default="loopback"),
+        Option(help="An address or network whose X-Forwarded-For counts, beside loopback."),
     ] = None,
     ledger: Annotated[
         str | None, Option(envvar="ADRANK_LEDGER", help="postgresql://…, for servers that share one ledger.")
@@ -70,7 +78,9 @@ def serve(
         explore=explore,
         repeat_minutes=repeat_minutes,
         pacing=pacing,
-        trusted_proxies=proxies or Settings.trusted_proxies,
+        proxies=proxies,
+        address_clicks=address_clicks,
+        keep_days=keep_days,
     )
     if not is_state(state):
         MODEL.check(model)
@@ -92,20 +102,27 @@ def spend(
     json: o.Json = False,
 ) -> None:
     """Show what was charged, and what it brought."""
-    from adrank.billing.spending import columns_of, spending
+    from adrank.billing.spending import CLICK_COLUMNS, clicks, columns_of, spending
 
     opened = _opened(state)
     groups = list(dict.fromkeys(",".join(by or ["campaign"]).lower().split(",")))
-    rows = spending(opened.database, groups, first, last)
     zone = opened.calendar.zone.key
+    pieces: Callable[[], Iterator[list[dict[str, Any]]]]
+    if groups == ["click"]:
+        pieces = partial(clicks, opened.database, first, last)
+        columns = CLICK_COLUMNS
+    else:
+        pieces = partial(iter, [spending(opened.database, groups, first, last)])
+        columns = columns_of(groups)
     if output or csv:
         from adrank.io.writing import write_records
 
-        write_records(rows, columns_of(groups), output)
+        write_records(pieces(), spend_schema(columns), output)
     if json and not csv:
-        print_json({f"{groups[0]}s": rows, "time_zone": zone})
+        print_json_list(f"{groups[0]}s", pieces(), {"time_zone": zone})
     elif not (output or csv):
-        print_table(*spend_table(rows, columns_of(groups), zone))
+        for rows in pieces():
+            print_table(*spend_table(rows, columns, zone))
 
 
 def credit(
@@ -126,14 +143,14 @@ def swap(
     state: StateFolder = DEFAULT_STATE,
     share: Annotated[float | None, Option(help="Serve it to this share of users only.")] = None,
     force: Annotated[
-        bool, Option("--force", help="Even if its click rates are far from the old one's.")
+        bool, Option("--force", help="Even if its click rates are far from the observed ones.")
     ] = False,
     rollback: Annotated[bool, Option("--rollback", help="End a split, or go back one model.")] = False,
     json: o.Json = False,
 ) -> None:
     """Change the model that serves, or split the traffic between two."""
     from adrank.server import swapping
-    from adrank.server.supervisor import wait_until_live
+    from adrank.server.operations import wait_until_live
 
     if bool(model) == rollback:
         raise InputError("Give a model, or else --rollback.")
@@ -148,7 +165,7 @@ def sync(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="The whole table of ads.")],
     state: StateFolder = DEFAULT_STATE,
     force: Annotated[
-        bool, Option("--force", help="Even if ads lose their bids, or a budget or another limit.")
+        bool, Option("--force", help="Even if ads lose their bids, a limit or their web address.")
     ] = False,
     column: o.Columns = None,
     ignore: o.Ignore = None,
@@ -157,12 +174,14 @@ def sync(
 ) -> None:
     """Replace all of a server's ads at once."""
     from adrank.io.schema import read_options_from
-    from adrank.server.operations import sync_file
-    from adrank.server.supervisor import wait_until_live
+    from adrank.server.operations import sync_file, wait_until_live
 
     opened = _opened(state)
-    count = sync_file(opened, files, read_options_from(**o.reading(column, ignore, encoding)), force)
-    _report({"ads": count}, f"{count:,} ads", wait_until_live(opened), json)
+    report = sync_file(opened, files, read_options_from(**o.reading(column, ignore, encoding)), force)
+    changes = f"{report.added:,} added, {report.changed:,} changed, {report.removed:,} removed"
+    if report.changed_campaigns:
+        changes += f"; new terms for {report.changed_campaigns:,} of the campaigns"
+    _report(report._asdict(), f"{report.ads:,} ads ({changes})", wait_until_live(opened), json)
 
 
 def _report(result: dict[str, Any], what: str, live: bool, json: bool) -> None:

@@ -32,8 +32,8 @@ class KeyedRecords:
     def keys(self) -> np.ndarray:
         return self.arrays.lookup[0][: self._count]
 
-    def get(self, keys: np.ndarray, field: str) -> np.ndarray:
-        return self.records[field][KeyIndex(*self.arrays.lookup).find(keys)]
+    def get(self, keys: np.ndarray, field: str | list[str]) -> np.ndarray:
+        return self.records.take(KeyIndex(*self.arrays.lookup).find(keys))[field]
 
     def set(self, keys: np.ndarray, columns: dict[str, Any]) -> bool:
         """Sets fields of these keys' records, where None is the default. Says whether the arrays are new."""

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from adrank.core.keys import KEY, keys_of
+from adrank.core.keys import KEY, key_of, keys_of, mix
 from adrank.core.money import NO_MONEY
-from adrank.core.ragged import INDEX, lengths_of, offsets_of, stacked_offsets, take_runs
+from adrank.core.ragged import INDEX, lengths_of, offsets_of, owners_of, stacked_offsets, take_runs
 
 
 class Strings(Struct, dict=True):
@@ -152,6 +152,18 @@ class Table(Struct):
             first_codes = labels.codes[labels.offsets[:-1][filled]]
             keys[filled] = keys_of(labels.names.tolist())[first_codes]
         return keys
+
+    def digests(self) -> np.ndarray:
+        """Returns a hash of each row's values. A blank counts as a missing column does."""
+        digests = np.zeros(len(self), KEY)
+        for name, labels in self.labels.items():
+            rows = owners_of(labels.offsets)
+            places = (np.arange(len(rows)) - labels.offsets[rows]).astype(KEY) + KEY(key_of(name))
+            np.add.at(digests, rows, mix(keys_of(labels.names.tolist())[labels.codes], places))
+        for name, values in self.numbers.items():
+            hashes = mix(~values.view(KEY), np.full(len(self), key_of(name), KEY))
+            digests += np.where(is_missing(values), KEY(0), hashes)
+        return digests
 
     def text(self, column: str, row: int) -> str | None:
         labels = self.labels.get(column)

@@ -64,7 +64,7 @@ def auction(engine: Engine, requests: RequestBatch, candidates: Candidates, bids
     floors = np.array([ad_filter.floor for ad_filter in requests.filters])
     lottery = NO_LOTTERY
     if exploration := requests.conditions.exploration:
-        impressions = engine.impressions_of(engine.inventory.delivery_column("ads", candidates.rows))
+        impressions = engine.impressions_of(engine.inventory.delivery_columns(["ads"], candidates.rows)[0])
         novelty = FAMILIAR_IMPRESSIONS / (FAMILIAR_IMPRESSIONS + impressions)
         lottery = Lottery(exploration.share, exploration.rng.random(len(slots)), novelty)
     return run_auctions(bids.bidders, slots, floors, lottery)

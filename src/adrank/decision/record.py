@@ -20,8 +20,8 @@ _NO_TEXTS = dict.fromkeys(_TEXT_COLUMNS)
 class Journal(Protocol):
     """A server's part of this stage."""
 
-    def enter(self, trace: Trace, number: int, rows: list[int], decision: Decision) -> None:
-        """Gives the ads of a request's decision their tokens, and logs it. `rows` are those ads."""
+    def enter(self, trace: Trace, decisions: list[Decision]) -> None:
+        """Gives the ads of a batch's decisions their tokens, and logs them."""
 
 
 def record(trace: Trace, journal: Journal | None) -> list[Decision]:
@@ -31,11 +31,10 @@ def record(trace: Trace, journal: Journal | None) -> list[Decision]:
     start = 0
     for number, depth in enumerate(trace.outcome.depth.tolist()):
         rows = shown[start : start + depth]
-        decision = _decision(trace, number, rows, click_rates[start : start + depth])
-        if journal:
-            journal.enter(trace, number, rows, decision)
-        decisions.append(decision)
+        decisions.append(_decision(trace, number, rows, click_rates[start : start + depth]))
         start += depth
+    if journal:
+        journal.enter(trace, decisions)
     return decisions
 
 

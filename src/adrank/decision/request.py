@@ -42,6 +42,7 @@ class Request(Struct, forbid_unknown_fields=True):
     explain: bool = False
     request_id: Id | None = None
     reach_weight: Annotated[float, Meta(ge=0, le=1_000)] = 0.0
+    ip: Annotated[str, Meta(max_length=256, description="The visitor's address.")] | None = None
     why: Annotated[list[Id], Meta(max_length=MAX_VALUES)] | None = None
 
 

@@ -128,7 +128,7 @@ class Search:
             return len(rows) >= count
         # The first few usually settle it.
         return any(
-            len(set(self.engine.inventory.delivery_column("advertisers", part).tolist())) >= count
+            len(set(self.engine.inventory.delivery_columns(["advertisers"], part)[0].tolist())) >= count
             for part in (rows[: 4 * count], rows)
         )
 

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from adrank.core.money import MICROS, from_micros
 from adrank.decision.auction import Outcome
 from adrank.decision.bid import Bids
@@ -38,16 +36,16 @@ class Trace(NamedTuple):
         segment, ad = self.locate(row)
         return segment.ads.ids[ad]
 
-    def ad_ids(self, number: int, rows: np.ndarray) -> list[str]:
+    def ad_ids(self, number: int, rows: list[int]) -> list[str]:
         """This is `ad_id` for several rows of one request."""
         inventory = self.engine.inventory
         if self.candidates.by_request[number].ids or len(inventory.segments) > 1:
-            return [self.ad_id(number, row) for row in rows.tolist()]
-        return inventory.base.ads.ids.some(self.candidates.rows.take(rows).tolist())
+            return [self.ad_id(number, row) for row in rows]
+        return inventory.base.ads.ids.some(list(map(self.candidates.rows.item, rows)))
 
-    def bids_of(self, rows: np.ndarray) -> list[float | None]:
+    def bids_of(self, rows: list[int]) -> list[float | None]:
         bids = self.bids.bidders.bid
-        return [None] * len(rows) if bids is None else (bids.take(rows) / MICROS).tolist()
+        return [None] * len(rows) if bids is None else [bids.item(row) / MICROS for row in rows]
 
     def bid(self, row: int) -> float | None:
         """Returns a candidate's bid in the currency's main unit."""

@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from adrank.core.errors import InputError
-from adrank.events.history import read_history
+from adrank.events.abuse import Abuse
+from adrank.events.outcomes import CHARGED, CLICK_TIME, EXPERIMENT, IS_CHALLENGER, IS_REFUSED, ServedLog
 from adrank.io.state import State
 from adrank.metrics.bootstrap import ratio_interval, resampled_sums
 
@@ -27,7 +28,7 @@ class _Arm(NamedTuple):
 def compare_arms(states: list[State]) -> dict[str, Any]:
     """Returns each model's clicks and revenue per request, and the challenger's relative change in them.
 
-    A click is a person's, billed or not. Revenue is what was charged.
+    A click is one that was believed, billed or not. Revenue is what was charged and not credited.
     """
     units = _totals_by_unit(states)
     is_challenger = units["challenger"].to_numpy()
@@ -40,21 +41,24 @@ def compare_arms(states: list[State]) -> dict[str, Any]:
 
 def _totals_by_unit(states: list[State]) -> pl.DataFrame:
     """Sums the latest experiment by unit, which is a user, or a request that has no user."""
-    rows = read_history(states).rows.filter(pl.col("experiment") != "")
-    if rows.is_empty():
+    log = ServedLog(states)
+    last_rows = [rows.filter(pl.col(EXPERIMENT) != "").top_k(1, by="time") for rows in log.parts()]
+    latest = pl.concat(last_rows).top_k(1, by="time")[EXPERIMENT]
+    if latest.is_empty():
         raise InputError("No traffic has been split yet. Start with `adrank swap MODEL --share 0.5`.")
-    latest = rows.sort("time")["experiment"][-1]
-    unit = pl.when(pl.col("user_id") != "").then("user_id").otherwise("request_id").alias("unit")
-    return (
-        rows.filter(experiment=latest)
-        .group_by("model", "challenger", unit)
+    abuse = Abuse(log)
+    unit = pl.when(pl.col("user_id") != "").then("user_id").otherwise("request_id").hash()
+    parts = [
+        abuse.marked(rows.filter(pl.col(EXPERIMENT) == latest.item()))
+        .group_by(pl.col("model").cast(pl.Categorical), challenger=IS_CHALLENGER, unit=unit)
         .agg(
             requests=pl.col("request_id").n_unique(),
-            clicks=pl.col("click").sum(),
-            revenue=pl.col("charged").sum(),
+            clicks=(pl.col(CLICK_TIME).is_not_null() & ~pl.col(IS_REFUSED)).sum(),
+            revenue=pl.col(CHARGED).sum(),
         )
-        .sort("challenger", "unit")
-    )
+        for rows in log.parts()
+    ]
+    return pl.concat(parts).group_by("model", "challenger", "unit").sum().sort("challenger", "unit")
 
 
 def _sum_arm(units: pl.DataFrame, in_arm: np.ndarray) -> _Arm:

@@ -60,9 +60,10 @@ class EncodedLog:
         self.artifact = artifact
         trained = artifact.read_options
         reading = trained.changed(source.options)
+        served = with_served(source.log, trained.features)
         spool = Spool(
-            with_served(source.log, trained.features).log,
-            reading,
+            served.log,
+            served.options(reading),
             clicks=source.clicks,
             labelled=source.labelled,
             ad_features=frozenset(

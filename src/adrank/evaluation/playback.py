@@ -118,6 +118,7 @@ class _Spend:
     def __init__(self, engine: Engine, state: State, start: float) -> None:
         self.accounts = engine.accounts
         self.calendar = state.calendar
+        self.now = start
         self.day = state.calendar.day(start)
         self.is_paced = state.database.settings().get("pacing") != "off"
         self.views: dict[str, Counter[int]] = defaultdict(Counter)
@@ -132,6 +133,7 @@ class _Spend:
         self.transfers = deque(standing.later_transfers)
 
     def conditions(self, now: float) -> Conditions:
+        self.now = now
         if (day := self.calendar.day(now)) != self.day:
             self.day = day
             self.accounts.start_day()
@@ -146,6 +148,10 @@ class _Spend:
         campaign = keys_of_campaigns([CampaignId.for_ad(ad.ad_id, ad.advertiser_id, ad.campaign_id)])
         if request.user_id and request.site in self.reporting_sites:
             self.views[str(request.user_id)].update([key_of(ad.ad_id), campaign.item()])
+        # What is clicked here is clicked at once, so only the rest stays reserved.
+        reserved = np.array([to_micros(ad.price or 0) * ad.ctr * (1 - clicks)])
+        for table, key in (("campaigns", campaign), ("advertisers", keys_of([ad.advertiser_id]))):
+            accounts.reserve(table, key, reserved, self.now)
         if amount := to_micros(clicks * (ad.price or 0)):
             spent = {
                 field: accounts.campaigns.get(campaign, field) + amount for field in ("spent", "spent_today")
@@ -155,5 +161,5 @@ class _Spend:
 
     def _add_funds(self, advertiser_id: str | None, amount: int) -> None:
         key = keys_of([advertiser_id])
-        if (funds := self.accounts.advertisers.get(key, "funds")) < UNLIMITED:
-            self.accounts.set_advertisers(key, {"funds": funds + amount})
+        if (funds := self.accounts.advertisers.get(key, "total_budget")) < UNLIMITED:
+            self.accounts.set_advertisers(key, {"total_budget": funds + amount})

@@ -1,193 +1,47 @@
-"""Turns a server's event log into a click log that a model can be trained on."""
+"""Turns servers' state folders into a click log that a model can be trained on."""
 
+import math
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
-from adrank.core.calendar import DAY
+from adrank.catalog.versions import versions_since
 from adrank.core.errors import InputError
 from adrank.core.progress import say
-from adrank.events.log import LoggedDecision, LoggedEvent, LoggedPage, log_files, read_records
+from adrank.events.labels import LabelledLog
+from adrank.events.outcomes import ServedLog
+from adrank.io.entities import columns_of
 from adrank.io.files import Source
-from adrank.io.rows import TableRow
-from adrank.io.schema import LOG, plain_name
+from adrank.io.rows import TableRow, table_of
+from adrank.io.schema import LOG, ReadOptions
 from adrank.io.state import State, is_state
 
-# A request is old enough once this share of clicks would have come.
-WAITED_SHARE = 0.95
-# An event that was logged with one of these reasons says nothing about what a person did.
-_IGNORED_REASONS = ("head", "prefetch", "revoked")
-# Rows are built as tuples, for speed, in the order of these columns.
-_REQUEST_SCHEMA: dict[str, Any] = {
-    "request_id": pl.String,
-    "time": pl.Float64,
-    "site": pl.String,
-    "query": pl.String,
-    "page_id": pl.String,
-    "user_id": pl.String,
-    "model": pl.String,
-    "experiment": pl.String,
-    "challenger": pl.Boolean,
-    "depth": pl.Int32,
-}
-_AD_SCHEMA: dict[str, Any] = {
-    "ad_id": pl.String,
-    "position": pl.Int32,
-    "bid": pl.Float64,
-    "price": pl.Float64,
-    "ctr": pl.Float64,
-    "propensity": pl.Float64,
-}
-_EVENT_SCHEMA: dict[str, Any] = {
-    "request_id": pl.String,
-    "position": pl.Int32,
-    "kind": pl.String,
-    "event_time": pl.Float64,
-    "charged": pl.Float64,
-}
+_UNTIL = "(until)"
 
 
-class ServedLog(NamedTuple):
-    """Holds the ads that servers showed, with what came of them, and the pages that they were shown on."""
-
-    rows: pl.DataFrame  # of every decision that was not a bot's; one without ads has a row of nulls
-    pages: dict[str, TableRow]
-
-
-def read_history(states: Sequence[State], features: Sequence[str] = ()) -> ServedLog:
-    """Reads the event logs of state folders. `features` names the fields of a request's context to keep.
-
-    Beside a log's columns the rows have `seen`, `charged` and `delay`, the seconds until the click.
-    """
-    schema = _REQUEST_SCHEMA | _AD_SCHEMA
-    reserved = schema.keys() | LOG.kinds.keys()
-    feature_names = [name for name in map(plain_name, features) if name not in reserved]
-    schema |= dict.fromkeys(feature_names, pl.String)
-    decision_frames = [pl.DataFrame(schema=schema)]
-    event_frames = [pl.DataFrame(schema=_EVENT_SCHEMA)]
-    pages: dict[str, TableRow] = {}
-    for state in states:
-        for path in log_files(state.log):
-            decision_rows: list[tuple[Any, ...]] = []
-            event_rows = []
-            for record in read_records(path):
-                if isinstance(record, LoggedPage):
-                    pages[record.id] = _page_row(record)
-                elif isinstance(record, LoggedEvent) and record.reason not in _IGNORED_REASONS:
-                    event_rows.append(_event_row(record))
-                elif isinstance(record, LoggedDecision) and not record.bot:
-                    decision_rows += _decision_rows(record, feature_names)
-            decision_frames.append(pl.DataFrame(decision_rows, schema, orient="row"))
-            event_frames.append(pl.DataFrame(event_rows, _EVENT_SCHEMA, orient="row"))
-    decisions = pl.concat(decision_frames).unique(["request_id", "position"])
-    return ServedLog(rows=_with_events(decisions, pl.concat(event_frames)), pages=pages)
-
-
-def _page_row(page: LoggedPage) -> TableRow:
-    fields = {"url": [page.url], "title": [page.title], "text": [page.text], "categories": page.categories}
-    return TableRow(labels={name: values for name, values in fields.items() if any(values)})
-
-
-def _event_row(event: LoggedEvent) -> tuple[Any, ...]:
-    is_charged = event.kind == "click" and event.status == "accepted"
-    charged = event.value if is_charged else None
-    kind = "bot" if event.reason == "bot" else event.kind
-    return event.decision, event.position, kind, event.time, charged
-
-
-def _decision_rows(decision: LoggedDecision, features: list[str]) -> list[tuple[Any, ...]]:
-    """Returns a row for each ad that was shown, or one row without an ad if none was."""
-    shown = [ad for ad in decision.ads if ad.position]
-    request_cells = (
-        decision.id,
-        decision.time,
-        decision.site,
-        decision.query,
-        decision.page_id,
-        decision.user_id,
-        decision.model,
-        decision.experiment,
-        decision.challenger,
-        len(shown),
-    )
-    feature_cells = []
-    if features:
-        context = {plain_name(name): value for name, value in decision.context.items()}
-        feature_cells = [_as_cell(context.get(name)) for name in features]
-    if not shown:
-        no_ad = (None,) * len(_AD_SCHEMA)
-        return [(*request_cells, *no_ad, *feature_cells)]
-    return [
-        (*request_cells, ad.ad_id, ad.position, ad.bid, ad.price, ad.ctr, ad.propensity, *feature_cells)
-        for ad in shown
-    ]
-
-
-def _as_cell(value: Any) -> str | None:
-    """Writes a value of a request's context as it would stand in a CSV file."""
-    if value is None:
-        return None
-    if isinstance(value, list):
-        return "|".join(filter(None, map(_as_cell, value)))
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return str(value)
-
-
-def _with_events(rows: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
-    """Adds to each shown ad what came of it, and drops the requests whose events all came from bots."""
-    kind = pl.col("kind")
-    # A crawler that follows a person's link does not make the request a bot's.
-    bot_requests = events.group_by("request_id").agg(bot=(kind == "bot").all()).filter("bot")
-    outcomes = events.group_by("request_id", "position").agg(
-        pl.col("charged").max(),
-        seen=(kind == "impression").any(),
-        __click_time__=pl.col("event_time").filter(kind == "click").min(),
-    )
-    rows = rows.join(bot_requests, on="request_id", how="anti")
-    rows = rows.join(outcomes, on=["request_id", "position"], how="left")
-    click_time = pl.col("__click_time__")
-    return rows.with_columns(
-        pl.col("seen").fill_null(False),
-        pl.col("charged").fill_null(0),
-        click=click_time.is_not_null().cast(pl.Int8),
-        delay=click_time - pl.col("time"),
-    ).drop("__click_time__")
-
-
-def click_log(history: ServedLog, now: float) -> pl.DataFrame:
-    """Returns the rows to train on.
-
-    It leaves out requests whose clicks may still come, and unseen ads on sites that report impressions.
-    """
-    rows = history.rows.drop_nulls("ad_id")
-    if rows.is_empty():
-        raise InputError("The server has logged no decision with an ad yet. Train once it has had traffic.")
-    delays = rows["delay"].drop_nulls().to_numpy()
-    wait = np.quantile(delays, WAITED_SHARE) if len(delays) else 0
-    # In a log that is hardly longer than the wait, the older half has to do.
-    cutoff = max(now - wait, np.median(rows["time"].to_numpy()))
-    mature = rows.filter(pl.col("time") <= cutoff)
-    site_reports_impressions = pl.col("seen").any().over("site", pl.col("time") // DAY)
-    kept = mature.filter(~site_reports_impressions | pl.col("seen") | (pl.col("click") > 0))
-    say(
-        "Of %s logged ads, %s are too young and %s were not seen",
-        f"{rows.height:,}",
-        f"{rows.height - mature.height:,}",
-        f"{mature.height - kept.height:,}",
-    )
-    kept = kept.drop("seen", "charged", "delay", "experiment", "challenger")
-    return kept.sort("time", "request_id", "position")
-
-
-class Served(NamedTuple):
-    """Holds a log's sources once its state folders have been read, and the pages that those logged."""
+@dataclass
+class Served:
+    """Holds a log's sources once its state folders have been read."""
 
     log: Source
-    pages: dict[str, TableRow]
+    has_files: bool = True  # beside the state folders
+    pages: dict[str, TableRow] = field(default_factory=dict)
+    filled: frozenset[str] = frozenset()  # the columns in which the servers' rows have a value
+    ad_features: frozenset[str] = frozenset()  # the columns, beyond a log's own, with an ad's earlier values
+
+    def options(self, reading: ReadOptions) -> ReadOptions:
+        """Returns options with which the log gives the ads' features their earlier values."""
+        kinds = {
+            name: reading.kinds[f"ads.{name}"]
+            for name in sorted(self.ad_features)
+            if f"ads.{name}" in reading.kinds
+        }
+        log_kinds = {f"log.{name}": kind for name, kind in kinds.items()}
+        return replace(reading, features=[*reading.features, *kinds], kinds=reading.kinds | log_kinds)
 
 
 def _parts(source: Source) -> list[Any]:
@@ -199,11 +53,59 @@ def states_among(source: Source) -> list[State]:
     return [State(part) for part in _parts(source) if is_state(part)]
 
 
-def with_served(source: Source, features: Sequence[str] = ()) -> Served:
-    """Returns a log's sources, with one table in place of the state folders among them."""
+def with_served(source: Source, features: Sequence[str] = (), now: float | None = None) -> Served:
+    """Returns a log's sources, with the rows to train on in place of the state folders among them."""
     states = states_among(source)
     if not states:
-        return Served(log=source, pages={})
-    history = read_history(states, features)
-    other_sources = [part for part in _parts(source) if not is_state(part)]
-    return Served(log=[*other_sources, click_log(history, time.time())], pages=history.pages)
+        return Served(source)
+    log = ServedLog(states, features)
+    labelled = LabelledLog(log, now or time.time())
+    if not labelled.logged_rows:
+        raise InputError("The server has logged no decision with an ad yet. Train once it has had traffic.")
+    versions = _versions(log)
+    parts = []
+    filled: set[str] = set()
+    for rows in labelled.parts():
+        versions = versions.drop(set(rows.columns) - {"ad_id"}, strict=False)
+        if versions.height:
+            rows = rows.join_asof(
+                versions,
+                left_on="time",
+                right_on=_UNTIL,
+                by="ad_id",
+                strategy="forward",
+                allow_exact_matches=False,
+                check_sortedness=False,
+            ).drop(_UNTIL)
+        filled |= {column.name for column in rows if column.count()}
+        parts.append(pl.defer(log.spill.put(rows, on_disk=log.part_count > 1), schema=rows.schema))
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in labelled.left_out.items() if count)
+    say("Of %s logged ads, these are left out: %s", f"{labelled.logged_rows:,}", causes or "none")
+    files = [part for part in _parts(source) if not is_state(part)]
+    return Served(
+        log=[*files, *parts],
+        has_files=bool(files),
+        pages=log.pages,
+        filled=frozenset(filled),
+        ad_features=frozenset(versions.columns) - LOG.kinds.keys() - {_UNTIL},
+    )
+
+
+def _versions(log: ServedLog) -> pl.DataFrame:
+    """Returns what the logged ads said before they were changed or removed, in order of when that ended."""
+    ad_ids: set[str] = set()
+    start = math.inf
+    for rows in log.parts():
+        ad_ids.update(rows["ad_id"].drop_nulls().unique())
+        start = rows["time"].to_numpy().min(initial=start)
+    versions = []
+    for state in log.states:
+        with state.database.reading() as reader:
+            versions += versions_since(reader, float(start), ad_ids)
+    table = table_of({f"{number:012}": version.fields for number, version in enumerate(versions)})
+    keys = pl.DataFrame(
+        [(version.ad, version.until) for version in versions],
+        {"ad_id": pl.String, _UNTIL: pl.Float64},
+        orient="row",
+    )
+    return keys.with_columns(columns_of(table, kinds={})).sort(_UNTIL)

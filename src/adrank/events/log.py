@@ -1,10 +1,13 @@
 """The log that the next model learns from: one JSON object a line, after a first line with the format."""
 
 import os
+import re
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,8 @@ from adrank.io.atomic import locked, replacing
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 256 * 2**20
 MAX_WAITING_BYTES = 32 * 2**20
+_DECISION_ID = re.compile(rb'"decision"(?:,"id")?:"([0-9a-f]+)"')
+_FILE_NAME = re.compile(r"\d{4}-\d\d-\d\dT\d\d-[0-9a-f]+\.jsonl")
 
 
 class Header(Struct, tag="header"):
@@ -47,6 +52,7 @@ class LoggedDecision(Struct, tag="decision", omit_defaults=True):
     page_id: str = ""
     keywords: list[str] = []  # the page's
     user_id: str = ""
+    address: int = 0  # a keyed hash of the request's
     site: str = ""
     context: dict[str, Any] = {}
     categories: list[str] = []
@@ -76,6 +82,7 @@ class LoggedEvent(Struct, tag="event", omit_defaults=True):
     status: str
     reason: str | None = None
     value: float | None = None  # a click's price, or a conversion's value
+    address: int = 0  # a keyed hash of a click's
 
 
 Record = LoggedDecision | LoggedPage | LoggedEvent
@@ -123,7 +130,7 @@ class LogWriter:
 
     def _current_file(self, now: float) -> Path:
         """Returns the file to write to, which is a new one if the hour has changed or the last is full."""
-        hour = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H")
+        hour = _hour_name(now)
         if not (self._path and self._path.name.startswith(hour)):
             self._path = self.folder / f"{hour}-{secrets.token_hex(6)}.jsonl"
             self.pages.clear()
@@ -144,6 +151,17 @@ def _append(path: Path, lines: bytearray) -> int:
 
 def log_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.jsonl"))
+
+
+def remove_logs(folder: Path, before: float) -> None:
+    """Removes the files of the hours that had ended by a moment."""
+    for path in log_files(folder):
+        if _FILE_NAME.fullmatch(path.name) and path.name < _hour_name(before):
+            path.unlink(missing_ok=True)
+
+
+def _hour_name(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H")
 
 
 def read_records(path: Path, last_bytes: int | None = None) -> Iterator[Record]:
@@ -168,23 +186,35 @@ def read_records(path: Path, last_bytes: int | None = None) -> Iterator[Record]:
 
 
 def erase(folder: Path, user_id: str) -> int:
-    """Removes a user's decisions, and returns how many there were. Their events then belong to nobody."""
+    """Removes a user's decisions with their events, and returns how many decisions there were."""
     marker = b'"user_id":' + msgspec.json.encode(user_id)
+    erased: set[bytes] = set()
 
     def is_theirs(line: bytes) -> bool:
-        try:
-            return marker in line and getattr(_decode(line), "user_id", None) == user_id
-        except msgspec.MsgspecError, UnicodeError:
-            # A damaged line that names the user is erased too.
-            return True
+        if marker not in line:
+            return False
+        # A damaged line that names the user is erased too.
+        with suppress(msgspec.MsgspecError, UnicodeError):
+            if getattr(_decode(line), "user_id", None) != user_id:
+                return False
+        erased.add(_decision_id(line) or line)
+        return True
 
-    erased = 0
     for path in log_files(folder):
-        if marker in path.read_bytes():
-            with locked(path):
-                lines = path.read_bytes().splitlines(keepends=True)
-                kept = [line for line in lines if not is_theirs(line)]
-                with replacing(path) as file:
-                    file.writelines(kept)
-            erased += len(lines) - len(kept)
-    return erased
+        _remove_lines(path, is_theirs)
+    for path in log_files(folder) if erased else ():
+        _remove_lines(path, lambda line: _decision_id(line) in erased)
+    return len(erased)
+
+
+def _decision_id(line: bytes) -> bytes | None:
+    found = _DECISION_ID.search(line)
+    return found[1] if found else None
+
+
+def _remove_lines(path: Path, is_removed: Callable[[bytes], bool]) -> None:
+    with path.open("rb") as lines:
+        if not any(map(is_removed, lines)):
+            return
+    with locked(path), path.open("rb") as lines, replacing(path, private=True) as file:
+        file.writelines(filterfalse(is_removed, lines))

@@ -12,6 +12,7 @@ from adrank.features.categories import CategorySet, QueryCategories, categorised
 from adrank.features.documents import KeywordFinder, ad_document, page_document
 from adrank.features.encoded import LINEAGE, EncodedTable
 from adrank.features.fields import ID, Field, LabelField, NumberField, labels_of
+from adrank.io.local_times import LOCAL_TIMES
 from adrank.io.schema import ADS, HIERARCHY, PAGES
 from adrank.text.language import NO_WORDS, Language, Texts
 from adrank.text.pages import page_texts
@@ -45,7 +46,7 @@ class Encoder(Struct):
     @staticmethod
     def fit(side: str, table: Table, uses: np.ndarray) -> Encoder:
         """`uses` counts the log's uses of each row. A value that one ad or user has says nothing new."""
-        reserved = {"ad": ADS.kinds, "page": PAGES.kinds}.get(side, {}).keys() - set(LINEAGE)
+        reserved = {"ad": ADS.kinds, "page": PAGES.kinds}.get(side, {}).keys() - set(LINEAGE) | {LOCAL_TIMES}
         names = [name for name in table.labels if name not in reserved and not name.startswith("target_")]
         names.sort(key=lambda name: (name != "categories", name in HIERARCHY, name))
         min_rows = 1 if side == "context" else 2

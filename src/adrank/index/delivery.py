@@ -13,6 +13,7 @@ from adrank.core.money import NO_MONEY, UNLIMITED
 from adrank.core.packed import Packed, pack
 from adrank.core.ragged import owners_of
 from adrank.core.table import Table, is_missing
+from adrank.index.reserving import budget_left, reserve
 from adrank.io.rows import TableRow
 from adrank.io.schema import is_paused
 
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 # The bits of an ad's flags. A repriced ad has another bid than when the lists were put in order of merit.
 PAUSED, REMOVED, REPRICED, DATED = 1, 2, 4, 8
 MAX_CAP = 2**31 - 1
-_DEFAULT_CAMPAIGN = {
+# The record of a campaign or an advertiser. A prepaid balance is a `total_budget` of which nothing is spent.
+_DEFAULT_ACCOUNT = {
     "start": -np.inf,
     "end": np.inf,
     "bid": NO_MONEY,
@@ -30,11 +32,12 @@ _DEFAULT_CAMPAIGN = {
     "daily_budget": UNLIMITED,
     "total_budget": UNLIMITED,
     "spent_today": 0,
-    "spent": 0,
+    "spent": 0,  # with any that was carried over
+    "reserved_here": 0.0,
+    "reserved_elsewhere": 0.0,
+    "reserved_at": 0.0,
     "paused": False,
 }
-# `funds` is the balance of an advertiser that is prepaid.
-_DEFAULT_ADVERTISER = {"funds": UNLIMITED, "paused": False}
 
 
 class Delivery(NamedTuple):
@@ -98,8 +101,9 @@ class Accounts:
     """The terms and spend of campaigns, and the funds of advertisers. Those that it lacks have no limits."""
 
     def __init__(self) -> None:
-        self.campaigns = KeyedRecords(_DEFAULT_CAMPAIGN)
-        self.advertisers = KeyedRecords(_DEFAULT_ADVERTISER)
+        self.campaigns = KeyedRecords(_DEFAULT_ACCOUNT)
+        self.advertisers = KeyedRecords(_DEFAULT_ACCOUNT)
+        self.tables = {"campaigns": self.campaigns, "advertisers": self.advertisers}
         self._pack()
 
     @staticmethod
@@ -109,7 +113,7 @@ class Accounts:
         columns = {"paused": _is_paused(terms.table, CAMPAIGN_COLUMNS["status"])}
         for field, column in CAMPAIGN_COLUMNS.items():
             if (values := terms.table.numbers.get(column)) is not None:
-                columns[field] = np.where(is_missing(values), _DEFAULT_CAMPAIGN[field], values)
+                columns[field] = np.where(is_missing(values), _DEFAULT_ACCOUNT[field], values)
         accounts.set_campaigns(terms.keys, columns)
         return accounts
 
@@ -124,10 +128,16 @@ class Accounts:
 
     def follow_advertisers(self, records: list[Advertiser]) -> None:
         columns = {
-            "funds": [advertiser.funds for advertiser in records],
+            "total_budget": [advertiser.funds for advertiser in records],
             "paused": [is_paused(advertiser.status) for advertiser in records],
         }
         self.set_advertisers(keys_of(advertiser.id for advertiser in records), columns)
+
+    def reserve(
+        self, table: str, keys: np.ndarray, amounts: np.ndarray, now: float, is_elsewhere: bool = False
+    ) -> np.ndarray:
+        """See `reserving.reserve`."""
+        return reserve(*self.tables[table].arrays, keys, amounts, float(now), is_elsewhere)
 
     def start_day(self) -> None:
         self.campaigns.records["spent_today"] = 0
@@ -150,12 +160,6 @@ def bid_of(delivery: Delivery, accounts: AccountArrays, ad: int) -> int:
     return accounts.campaigns.records[record_number(accounts.campaigns, delivery.campaigns, ad)]["bid"]
 
 
-@leaf
-def budget_left(campaign: np.void) -> int:
-    left_today = campaign["daily_budget"] - campaign["spent_today"]
-    return min(left_today, campaign["total_budget"] - campaign["spent"])
-
-
 @kernel
 def offers(
     packed_delivery: Packed[Delivery], packed_accounts: Packed[AccountArrays], ads: np.ndarray
@@ -171,6 +175,6 @@ def offers(
         campaign = accounts.campaigns.records[record_number(accounts.campaigns, delivery.campaigns, ad)]
         wallet = accounts.advertisers.records[record_number(accounts.advertisers, delivery.advertisers, ad)]
         full[i] = bid_of(delivery, accounts, ad)
-        limited[i] = min(full[i], budget_left(campaign), wallet["funds"])
+        limited[i] = min(full[i], budget_left(campaign), budget_left(wallet))
         advertisers[i] = delivery.advertisers[ad]
     return full, limited, advertisers

@@ -15,9 +15,9 @@ from adrank.index.delivery import (
     AccountArrays,
     Delivery,
     bid_of,
-    budget_left,
     record_number,
 )
+from adrank.index.reserving import budget_left, is_all_reserved
 from adrank.index.rules import KEYWORDS, LAST_KEY, NEGATIVE, TARGETING, Rules
 
 ELIGIBLE = 0
@@ -38,6 +38,7 @@ BUDGET_SPENT = 13
 BALANCE_SPENT = 14
 CAPPED = 15
 PACED = 16
+RESERVED = 17
 
 # A campaign may run this share of its daily budget ahead of the clock, entering ever fewer auctions.
 PACING_HEADROOM = 0.1
@@ -94,8 +95,10 @@ def refusal(eligibility: Eligibility, ad: int) -> int:
     if request.is_priced:
         if budget_left(campaign) < max(request.floor, 1):
             return BUDGET_SPENT
-        if advertiser["funds"] < max(request.floor, 1):
+        if budget_left(advertiser) < max(request.floor, 1):
             return BALANCE_SPENT
+        if is_all_reserved(campaign, request.now) or is_all_reserved(advertiser, request.now):
+            return RESERVED
     if len(request.viewed):
         if _has_seen(request, delivery.ads[ad], delivery.caps[ad]):
             return CAPPED

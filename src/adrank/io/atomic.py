@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -43,13 +43,25 @@ def replacing(path: str | os.PathLike[str], private: bool = False) -> Iterator[B
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        rename_durably(draft, target)
     except OSError as error:
         raise InputError(
             f"{path}: cannot be written ({error.strerror or error}). Choose another place."
         ) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def rename_durably(draft: Path, target: Path) -> None:
+    """A rename is lost in a power cut unless its folder is written out too."""
+    draft.replace(target)
+    # Windows and some network disks cannot do that for a folder.
+    with suppress(OSError):
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 @contextmanager

@@ -102,9 +102,9 @@ def checksum(content: Any) -> int:
     return digest.intdigest()
 
 
-def write(content: Any, path: str | os.PathLike[str], form: Format) -> None:
+def write(content: Any, path: str | os.PathLike[str], form: Format, private: bool = False) -> None:
     header = _HEADER.pack(form.magic, form.version, checksum(content))
-    with replacing(path) as file:
+    with replacing(path, private) as file:
         file.write(header)
         file.writelines(_pieces(content))
 

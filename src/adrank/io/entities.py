@@ -4,15 +4,20 @@ import numpy as np
 import polars as pl
 
 from adrank.core.keys import keys_of
-from adrank.core.money import NO_MONEY
-from adrank.core.ragged import INDEX, offsets_of
+from adrank.core.money import MICROS, NO_MONEY
+from adrank.core.ragged import INDEX, lengths_of, offsets_of
 from adrank.core.table import Labels, Strings, Table
 from adrank.io import checks
 from adrank.io.files import Source
 from adrank.io.frames import Frame, read_frame
+from adrank.io.local_times import DATE_COLUMNS, LOCAL_TIMES
+from adrank.io.rows import kind_of
 from adrank.io.schema import ADS, USERS, ColumnKind, ReadOptions, Schema
+from adrank.io.urls import completed
 
 _INTERNAL_COLUMNS = "^__.*__$"
+# A Unix time is of no zone's clock either. 14 digits are a date and a time.
+_HAS_ZONE = r"(?i)\d\s?(Z|UTC|GMT)$|:\d\d(\.\d+)?\s?[+-]\d\d(:?\d\d)?$|^(\d{9,13}|\d{15,})(\.\d*)?$"
 
 
 def read_entities(source: Source, schema: Schema, reading: ReadOptions) -> tuple[Table, Frame]:
@@ -31,13 +36,36 @@ def checked_table(frame: Frame) -> Table:
     Rows are sorted by id, so that the file's order means nothing and a row number breaks ties.
     """
     checks.id_is_unique(frame)
+    values = frame.values
     if frame.schema is ADS:
         checks.campaign_has_one_of_each_term(frame)
         checks.status_is_understood(frame)
+        urls = [_completed(values[name]) for name in ("url", "image_url") if name in values]
+        values = values.with_columns(*urls, _local_times(frame))
     id_column = frame.schema.needed[0]
-    values = frame.values.unique(id_column).sort(id_column)
+    values = values.unique(id_column).sort(id_column)
     columns = values.select(pl.exclude(id_column, _INTERNAL_COLUMNS))
     return to_table(values[id_column], columns, frame.schema.kinds)
+
+
+def _completed(urls: pl.Series) -> pl.Series:
+    short = urls.filter(~urls.str.contains("^https?://")).unique()
+    return urls.replace({url: completed(url) for url in short}) if len(short) else urls
+
+
+def _local_times(frame: Frame) -> pl.Series:
+    """Lists, for each ad, the columns whose date was written without a time zone."""
+    written = frame.written.select(pl.selectors.by_name(DATE_COLUMNS, require_all=False).cast(pl.String))
+    names = [
+        pl.when(
+            frame.values[name].is_not_null() & ~written[name].str.strip_chars().str.contains(_HAS_ZONE)
+        ).then(pl.lit(name))
+        for name in written.columns
+    ]
+    if not names:
+        return pl.repeat(None, frame.values.height, eager=True).alias(LOCAL_TIMES)
+    local = pl.concat_list(names).list.drop_nulls()
+    return pl.select(pl.when(local.list.len() > 0).then(local)).to_series().alias(LOCAL_TIMES)
 
 
 def to_table(ids: pl.Series, columns: pl.DataFrame, kinds: dict[str, ColumnKind]) -> Table:
@@ -98,3 +126,25 @@ def _labels(column: pl.Series) -> Labels:
         items = column.explode()
     names, codes = coded(items.drop_nulls())
     return Labels(offsets=offsets_of(lengths.to_numpy()), codes=codes.astype(INDEX), names=_strings(names))
+
+
+def columns_of(ads: Table, kinds: dict[str, ColumnKind]) -> list[pl.Series]:
+    """Returns a table's filled columns as a user would write them. `kinds` has a model's features."""
+    texts = [_text_column(ads, name, kind_of(name, kinds)) for name in ads.labels]
+    numbers = [_number_column(ads, name, kind_of(name, kinds)) for name in ads.numbers]
+    return texts + [column for column in numbers if column.count()]
+
+
+def _text_column(table: Table, name: str, kind: ColumnKind | None) -> pl.Series:
+    labels = table.labels[name]
+    if kind == "list" or lengths_of(labels.offsets).max(initial=0) > 1:
+        return pl.Series(name, labels.tolist(), pl.List(pl.String))
+    return pl.Series(name, table.texts(name), pl.String).replace("", None)
+
+
+def _number_column(table: Table, name: str, kind: ColumnKind | None) -> pl.Series:
+    values = table.numbers[name]
+    if values.dtype.kind == "i":
+        values = np.where(values == NO_MONEY, np.nan, values / MICROS)
+    column = pl.Series(name, values).fill_nan(None)
+    return (column * 1e6).cast(pl.Int64).cast(pl.Datetime("us", "UTC")) if kind == "time" else column

@@ -1,6 +1,7 @@
 """A server's state folder, which only its owner may read.
 
 state.json     the format, and where the ledger is if it is in PostgreSQL
+.status        what the running processes report
 ledger.sqlite  money, advertisers, campaigns and ads
 secrets.json   the keys of the tokens
 api-key
@@ -13,7 +14,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,9 @@ from msgspec import Struct
 from adrank.core.calendar import Calendar
 from adrank.core.errors import InputError
 from adrank.core.progress import say
-from adrank.io.atomic import locked, replacing
+from adrank.io.atomic import locked, rename_durably, replacing
 from adrank.io.database import schema
-from adrank.io.database.connection import Database, is_postgres
+from adrank.io.database.connection import DEFAULT_PATIENCE, Database, is_postgres
 
 FORMAT_VERSION = 1
 _FOLDERS = ("log", "models", "indexes")
@@ -65,7 +66,9 @@ def is_state(source: Any) -> bool:
 
 
 class State:
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], patience: float = DEFAULT_PATIENCE) -> None:
+        """`patience` is how many seconds a ledger in PostgreSQL may take to answer."""
+        self._patience = patience
         self.folder = Path(folder)
         if not is_state(folder):
             raise InputError(
@@ -93,6 +96,7 @@ class State:
             )
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
+            folder.chmod(0o700)
             with locked(folder / ".lock"):
                 for name in _FOLDERS:
                     (folder / name).mkdir(0o700, exist_ok=True)
@@ -121,7 +125,7 @@ class State:
         path = self.folder / "ledger.sqlite"
         if not (self.marker.ledger or path.exists()):
             raise InputError(f"{path}: the ledger is missing. Restore it from a backup.")
-        database = Database(self.marker.ledger or path)
+        database = Database(self.marker.ledger or path, self._patience)
         if int(database.settings()["format"]) < schema.FORMAT_VERSION:
             self._migrate(database)
         return database
@@ -163,7 +167,16 @@ class State:
         with locked(self.folder / ".lock"):
             models = self.read("models.json", Models)
             yield models
-            self.write("models.json", models)
+            if models != self.read("models.json", Models):
+                self.write("models.json", models)
+
+    def remove_drafts(self, before: float) -> None:
+        """Removes the half-written files that a killed process left, if they are older than a moment."""
+        for folder in (self.folder, self.log, self.models, self.indexes):
+            for draft in folder.glob(".*.part"):
+                with suppress(FileNotFoundError):
+                    if draft.is_file() and draft.stat().st_mtime <= before:
+                        draft.unlink()
 
     def api_key(self) -> str:
         path = self.folder / "api-key"
@@ -210,7 +223,7 @@ class State:
                         shutil.copy2(self.folder / name, draft)
                 shutil.copytree(self.models, draft / "models", ignore=shutil.ignore_patterns(".*"))
             shutil.copytree(self.log, draft / "log", ignore=shutil.ignore_patterns(".*"))
-            draft.replace(target)
+            rename_durably(draft, target)
         except OSError as error:
             raise InputError(f"{target}: cannot be written ({error}). Choose another place.") from error
         finally:

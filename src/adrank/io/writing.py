@@ -74,13 +74,14 @@ def _write_sheet(frame: pl.DataFrame, out: Any, path: Path) -> None:
         _flat(frame).write_excel(book, dtype_formats={pl.Float64: "General"})
 
 
-def write_records(rows: list[dict[str, Any]], columns: list[str], path: Path | None) -> None:
-    """Writes records as a table, or without a path as CSV on standard output."""
-    frame = pl.from_dicts(rows, columns, infer_schema_length=None)
+def write_records(pieces: Iterator[list[dict[str, Any]]], schema: dict[str, type], path: Path | None) -> None:
+    """Writes pieces of records as one table, or without a path as CSV on standard output."""
+    frames = (pl.from_dicts(rows, schema) for rows in pieces)
     if path:
-        write_table(frame, path)
+        write_pieces(frames, path)
     else:
-        _write_csv(frame, sys.stdout.buffer, ",")
+        for number, frame in enumerate(frames):
+            _write_csv(frame, sys.stdout.buffer, ",", header=not number)
 
 
 def _write_csv(frame: pl.DataFrame, out: Any, separator: str, header: bool = True) -> None:

@@ -22,8 +22,8 @@ def model_name(artifact: ModelArtifact, checksum: int | None = None) -> str:
     return f"{artifact.summary['method']}-{checksum or container.checksum(artifact):016x}"
 
 
-def write_model(artifact: ModelArtifact, path: str | os.PathLike[str]) -> None:
-    container.write(artifact, path, container.MODEL)
+def write_model(artifact: ModelArtifact, path: str | os.PathLike[str], private: bool = False) -> None:
+    container.write(artifact, path, container.MODEL, private)
 
 
 def read_model(path: str | os.PathLike[str]) -> NamedModel:

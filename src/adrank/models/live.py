@@ -156,9 +156,11 @@ class LiveInventory:
             for pair in zip(of_base, of_recent, strict=True)
         ]
 
-    def delivery_column(self, name: str, rows: np.ndarray) -> np.ndarray:
-        """Returns these rows of one of `Delivery`'s arrays."""
-        return self.by_segment(rows, lambda segment, ads, _: [getattr(segment.delivery, name).take(ads)])[0]
+    def delivery_columns(self, names: Sequence[str], rows: np.ndarray) -> Sequence[np.ndarray]:
+        """Returns these rows of some of `Delivery`'s arrays."""
+        return self.by_segment(
+            rows, lambda segment, ads, _: [getattr(segment.delivery, name).take(ads) for name in names]
+        )
 
     def id_order(self, rows: np.ndarray) -> np.ndarray:
         """Returns numbers that are in the order of these ads' ids."""

@@ -14,7 +14,7 @@ from adrank.core.calendar import Calendar, Day
 from adrank.core.keys import KEY
 from adrank.index.delivery import Accounts
 from adrank.io.database.connection import Database
-from adrank.io.database.schema import ALL_TIME, advertisers, spent, views
+from adrank.io.database.schema import ALL_TIME, advertisers, reservations, spent, views
 from adrank.io.schema import is_paused
 
 _ADVERTISERS = select(advertisers).where(advertisers.c.seq > bindparam("after"))
@@ -22,6 +22,7 @@ _SPEND = select(spent.c.advertiser, spent.c.campaign, spent.c.amount + spent.c.c
     spent.c.day == bindparam("day"), spent.c.seq > bindparam("after")
 )
 _CAPS_REACHED = select(views).where(views.c.count >= views.c.cap, views.c.seq > bindparam("after"))
+_RESERVATIONS = select(reservations).where(reservations.c.seq > bindparam("after"))
 _NUMBER_TERMS = [field for field in CAMPAIGN_COLUMNS if field != "status"]
 _FROM_THE_START = -1
 
@@ -37,6 +38,7 @@ class LedgerChanges(NamedTuple):
     spent: Sequence[Row]
     spent_today: Sequence[Row]
     caps_reached: Sequence[Row]
+    reservations: Sequence[Row]
 
 
 class AccountFollower:
@@ -68,6 +70,7 @@ class AccountFollower:
                 spent=reader.rows(_SPEND, day=ALL_TIME, after=after),
                 spent_today=reader.rows(_SPEND, day=day.name, after=after_today),
                 caps_reached=reader.rows(_CAPS_REACHED, after=after_today),
+                reservations=reader.rows(_RESERVATIONS, after=after),
             )
 
     def apply(self, changes: LedgerChanges) -> np.ndarray:

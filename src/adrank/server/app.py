@@ -2,7 +2,7 @@
 
 from functools import cache
 from importlib.metadata import version
-from typing import Any, cast
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -13,16 +13,15 @@ from litestar.exceptions import HTTPException
 from litestar.openapi import OpenAPIConfig
 from litestar.openapi.spec import Components, SecurityScheme
 from litestar.types import ASGIApp, Receive, Send
-from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from adrank.core.errors import InputError, Unavailable
 from adrank.core.progress import logger
-from adrank.server.routes import ads, advertisers, campaigns, decisions, events, status
+from adrank.server.routes import ads, advertisers, campaigns, decisions, events, links, status
 from adrank.server.routes.common import ApiRequest, Problem, describe_problem, require_key
 from adrank.server.settings import MAX_BODY_BYTES
 from adrank.server.worker import Worker
 
-_PUBLIC = [events.click, events.impression, status.health, status.console]
+_PUBLIC = [links.click, links.impression, status.health, status.console]
 _WITH_KEY = [
     decisions.rank,
     decisions.preview,
@@ -33,6 +32,7 @@ _WITH_KEY = [
     *(campaigns.get_campaigns, campaigns.get_campaign, campaigns.put_campaign, campaigns.delete_campaign),
     *(status.summary, status.metrics, status.openapi),
 ]
+_LINKS = (links.CLICK_PATH, links.IMPRESSION_PATH)
 _AD_PREFIX = ads.ADS_PATH + "/"
 
 
@@ -42,16 +42,17 @@ def application(worker: Worker) -> ASGIApp:
         lifespan=[lambda _: worker.running()],
         openapi_config=None,
     )
-
-    behind_proxy: Any = ProxyHeadersMiddleware(cast(Any, framework), list(worker.settings.trusted_proxies))
+    direct_links = links.DirectLinks(worker)
 
     async def app(scope: Any, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await framework(scope, receive, send)
         elif scope["path"] == decisions.RANK_PATH and scope["method"] == "POST":
             await decisions.rank_directly(worker, scope, receive, send)
+        elif scope["path"].startswith(_LINKS) and scope["method"] in ("GET", "HEAD"):
+            await direct_links(scope, receive, send)
         else:
-            await behind_proxy(_for_routing(scope), receive, send)
+            await framework(_for_routing(scope), receive, send)
 
     return app
 
@@ -66,7 +67,6 @@ def _for_routing(scope: dict[str, Any]) -> Any:
     return scope | {
         "path": path,
         "method": "GET" if method == "HEAD" else method,
-        "state": {"method": method},
     }
 
 

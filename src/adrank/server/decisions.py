@@ -13,7 +13,7 @@ from adrank.decision.engine import Conditions, Engine, Exploration
 from adrank.decision.parse import ParsedRequest, parse
 from adrank.decision.pipeline import decide
 from adrank.decision.request import Decision, as_id
-from adrank.server.journal import Arm, BatchJournal, ServedRequest
+from adrank.server.journal import AnonymousForecast, Arm, BatchJournal, ServedRequest
 from adrank.server.settings import MAX_ID_LENGTH, MAX_WAITING_PAGES, MAX_WAITING_REQUESTS
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class DecisionService:
         self._exploration = Exploration(worker.settings.explore, np.random.default_rng())
         self._waiting: list[_Waiting] = []
         self._pages_being_read = 0
+        self._forecast = AnonymousForecast()
         self._traffic: dict[tuple[str, str], Traffic] = defaultdict(Traffic)
 
     async def rank(self, request: ServedRequest) -> Decision:
@@ -52,7 +53,7 @@ class DecisionService:
             loop.call_soon(self._drain)
         self._waiting.append(waiting)
         decision = await waiting.answer
-        self._worker.metrics.seconds.observe(time.perf_counter() - start)
+        self._worker.metrics.time_decision(time.perf_counter() - start)
         return decision
 
     async def preview(self, request: ServedRequest) -> Decision:
@@ -78,10 +79,18 @@ class DecisionService:
 
     async def _parse(self, engine: Engine, request: ServedRequest) -> ParsedRequest:
         request.floor = max(request.floor, self._settings.floor)
-        site = as_id(request.site)
-        if len(site) > MAX_ID_LENGTH or "\0" in site:
-            raise InputError(f"The site is not valid. Give a name of {MAX_ID_LENGTH} characters at most.")
         page = request.page
+        ids = {
+            "site": request.site,
+            "user_id": request.user_id,
+            "request_id": request.request_id,
+            "page.id": page and page.id,
+        }
+        for name, value in ids.items():
+            if value and (len(text := as_id(value)) > MAX_ID_LENGTH or "\0" in text):
+                raise InputError(
+                    f"The {name} is not valid. Give {MAX_ID_LENGTH} characters at most, and no NUL."
+                )
         if not page or len(page.html or "") + len(page.text or "") <= SHORT_PAGE:
             return parse(engine, request)
         if self._pages_being_read >= MAX_WAITING_PAGES:
@@ -132,14 +141,13 @@ class DecisionService:
     def _decide(self, engine: Engine, arm: Arm, requests: list[ParsedRequest]) -> list[Decision]:
         worker = self._worker
         conditions = self._conditions(requests)._replace(exploration=self._exploration)
-        journal = BatchJournal(worker.codec, self._settings.public_url, arm, worker.log)
+        journal = BatchJournal(worker, arm, self._forecast)
         decisions = decide(engine, requests, conditions, journal)
         if not journal.commit():
-            worker.metrics.unlogged.inc(len(decisions))
+            worker.metrics.count("unlogged_decisions", len(decisions))
         day = worker.state.calendar.day(conditions.now).name
         for site, traffic in journal.traffic.items():
             self._traffic[day, site].add(traffic.requests, traffic.filled, traffic.predicted_clicks)
-        worker.metrics.decisions.inc(len(decisions))
-        if empty := sum(not decision.ads for decision in decisions):
-            worker.metrics.empty.inc(empty)
+        worker.metrics.count("decisions", len(decisions))
+        worker.metrics.count("empty_decisions", sum(not decision.ads for decision in decisions))
         return decisions

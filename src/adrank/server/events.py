@@ -1,12 +1,13 @@
 """Takes a worker's events to the ledger. Those that arrive during one commit share the next."""
 
 import asyncio
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from adrank.billing.events import Event, EventKind, Result
-from adrank.billing.ledger import record
+from adrank.billing.events import DUPLICATE, Event, EventKind, Result, Ticket
+from adrank.billing.ledger import record, rehearse
 from adrank.core.errors import Unavailable
 from adrank.core.money import from_micros
 from adrank.events.log import LoggedEvent
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from adrank.server.worker import Worker
 
 UNAVAILABLE = Result("rejected", "unavailable")
+# How long a visitor, and how long a backend, waits for the ledger.
+VISITOR_SECONDS = 2.0
+BACKEND_SECONDS = 8.0
 
 
 class Hit(NamedTuple):
@@ -28,8 +32,14 @@ class Hit(NamedTuple):
     user_agent: str = ""
     address: str = ""
     refusal: str | None = None  # what its HTTP request gave away
+    leads_nowhere: bool = False
     value: int = 0
     order: str = ""
+
+
+class _Waiting(NamedTuple):
+    events: list[Event]
+    answer: asyncio.Future[list[Result]]
 
 
 class EventService:
@@ -37,11 +47,12 @@ class EventService:
         self._worker = worker
         self._thread = ThreadPoolExecutor(1, "adrank-ledger")
         self._draining: asyncio.Task[None] | None = None
-        self._waiting: list[Event] = []
-        self._next_commit: asyncio.Future[list[Result] | Exception] | None = None
+        self._waiting: list[_Waiting] = []
+        self._waiting_events = 0
+        self._failed: list[Event] = []
 
-    async def record(self, hits: list[Hit]) -> list[Result]:
-        """Returns once the events are durable, or raises Unavailable."""
+    async def record(self, hits: list[Hit], seconds: float) -> list[Result]:
+        """Returns once the events are durable, or raises Unavailable within `seconds`."""
         worker = self._worker
         now = worker.settings.clock()
         results: dict[int, Result] = {}
@@ -50,15 +61,18 @@ class EventService:
             if hit.token is None:
                 results[number] = Result("rejected", "forged")
                 continue
-            event = self._event(hit, hit.token, now)
-            if reason := hit.refusal or screening.token_refusal(hit.kind, hit.token, hit.user_agent, now):
-                results[number] = Result("rejected", reason)
+            event = self._event(hit, hit.token.ticket, now)
+            reason = hit.refusal or screening.token_refusal(hit.kind, hit.token, hit.user_agent, now)
+            if reason or hit.leads_nowhere:
+                results[number] = Result("rejected", reason or "no_destination")
                 worker.log.add([_logged(event, results[number])])
             else:
                 events[number] = event
         try:
             if events:
-                results.update(zip(events, await self._commit_soon(list(events.values())), strict=True))
+                results.update(
+                    zip(events, await self._commit_soon(list(events.values()), seconds), strict=True)
+                )
         except Unavailable:
             # A person did click, and the next model should know it.
             worker.log.add([_logged(event, UNAVAILABLE) for event in events.values()])
@@ -66,55 +80,105 @@ class EventService:
             raise
         finally:
             for number, result in results.items():
-                worker.metrics.events[hits[number].kind, *result].inc()
+                worker.metrics.count_event(hits[number].kind, result)
         return [results[number] for number in range(len(hits))]
 
-    def _event(self, hit: Hit, token: OpenedToken, now: float) -> Event:
-        ticket = token.ticket
+    def _event(self, hit: Hit, ticket: Ticket, now: float) -> Event:
         return Event(
             kind=hit.kind,
             ticket=ticket,
             time=now,
             day=self._worker.state.calendar.day(ticket.time).name,
-            clicker=ticket.viewer
-            or self._worker.codec.pseudonym("address", screening.household(hit.address)),
+            address=self._worker.address_pseudonym(hit.address) if hit.kind == "click" else 0,
             value=hit.value,
             order=hit.order,
         )
 
-    async def _commit_soon(self, events: list[Event]) -> list[Result]:
-        start = len(self._waiting)
-        if start + len(events) > MAX_WAITING_EVENTS:
+    async def _commit_soon(self, events: list[Event], seconds: float) -> list[Result]:
+        """Events whose caller has stopped waiting are still recorded, if the ledger answers later."""
+        if self._waiting_events + len(events) > MAX_WAITING_EVENTS:
             raise Unavailable("Too many events are waiting for the ledger.")
-        self._waiting += events
-        commit = self._next_commit = self._next_commit or asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        waiting = _Waiting(events, loop.create_future())
+        self._waiting.append(waiting)
+        self._waiting_events += len(events)
         if not self._draining:
             self._draining = asyncio.create_task(self._drain())
-        results = await asyncio.shield(commit)
-        if isinstance(results, Exception):
-            raise Unavailable(str(results)) from results
-        return results[start : start + len(events)]
+        deadline = loop.call_later(seconds, self._give_up, waiting, seconds)
+        try:
+            return await waiting.answer
+        finally:
+            deadline.cancel()
+
+    def _give_up(self, waiting: _Waiting, seconds: float) -> None:
+        if not waiting.answer.done():
+            message = f"The ledger did not answer within {seconds:g} seconds."
+            self._worker.reporter.report("ledger", message)
+            waiting.answer.set_exception(Unavailable(message))
 
     async def _drain(self) -> None:
-        loop = asyncio.get_running_loop()
-        while commit := self._next_commit:
-            events = self._waiting
+        while batch := self._waiting:
             self._waiting = []
-            self._next_commit = None
+            self._waiting_events = 0
+            events = [event for waiting in batch for event in waiting.events]
             try:
-                commit.set_result(await loop.run_in_executor(self._thread, self._commit, events))
+                results = await asyncio.get_running_loop().run_in_executor(self._thread, self._commit, events)
             except Exception as error:
-                commit.set_result(error)
+                self._failed = events
+                self._worker.reporter.report("ledger", str(error))
+                for waiting in batch:
+                    if not waiting.answer.done():
+                        waiting.answer.set_exception(Unavailable(str(error)))
+            else:
+                self._answer(batch, events, results)
         self._draining = None
+
+    def _answer(self, batch: list[_Waiting], events: list[Event], results: list[Result]) -> None:
+        start = 0
+        for waiting in batch:
+            if not waiting.answer.done():
+                waiting.answer.set_result(results[start : start + len(waiting.events)])
+            start += len(waiting.events)
+        pairs = zip(events, results, strict=True)
+        if clicked := [
+            event.ticket for event, result in pairs if event.kind == "click" and result != DUPLICATE
+        ]:
+            self._worker.reservations.release(clicked, self._worker.settings.clock())
 
     def _commit(self, events: list[Event]) -> list[Result]:
         worker = self._worker
-        results = record(worker.state.database, events, 60 * worker.settings.repeat_minutes)
+        results = record(worker.state.database, events, worker.settings.click_limits)
         worker.log.add(list(map(_logged, events, results, strict=True)))
         # The ledger has them, which is what is acknowledged. A log that fails keeps them and tries again.
         with suppress(Unavailable):
             worker.log.flush(worker.settings.clock())
         return results
+
+    async def check_ledger(self) -> None:
+        """Raises Unavailable unless the ledger would take a click, and the last events that it failed on."""
+        worker = self._worker
+        now = worker.settings.clock()
+        ticket = Ticket(
+            os.urandom(16),
+            1,
+            now,
+            price=1,
+            ctr=0,
+            viewer=1,
+            cap=0,
+            from_bot=False,
+            campaign="-",
+            advertiser="-",
+            ad="-",
+            site="",
+        )
+        events = [*self._failed, self._event(Hit("click", None), ticket, now)]
+        arguments = (worker.state.database, events, worker.settings.click_limits)
+        rehearsal = asyncio.get_running_loop().run_in_executor(self._thread, rehearse, *arguments)
+        if not (await asyncio.wait([rehearsal], timeout=VISITOR_SECONDS))[0]:
+            worker.reporter.report("ledger", "The ledger does not answer.")
+        await rehearsal
+        self._failed = []
 
     async def close(self) -> None:
         if self._draining:
@@ -131,4 +195,5 @@ def _logged(event: Event, result: Result) -> LoggedEvent:
         status=result.status,
         reason=result.reason,
         value=from_micros({"click": event.ticket.price, "conversion": event.value}.get(event.kind)),
+        address=event.address,
     )

@@ -1,5 +1,6 @@
 """Reads the fields of an ad or a campaign from a PUT, so that they mean what they would in a file of ads."""
 
+from datetime import tzinfo
 from typing import Annotated, Any
 
 import msgspec
@@ -10,9 +11,11 @@ from adrank.core.errors import InputError
 from adrank.core.money import MAX_MONEY, to_micros
 from adrank.decision.request import as_id
 from adrank.index.rules import check_keywords
+from adrank.io.local_times import in_zone
 from adrank.io.rows import TableRow, kind_of
 from adrank.io.schema import ADS, ColumnKind, ReadOptions, is_active, plain_name
-from adrank.server.settings import MAX_ID_LENGTH, is_web_address
+from adrank.io.urls import destination
+from adrank.server.settings import MAX_ID_LENGTH
 
 MAX_TEXT_LENGTH = 20_000
 MAX_VALUES = 5_000
@@ -52,7 +55,7 @@ def check_status(status: str) -> str:
     return status.strip()
 
 
-def read_changes(fields: dict[str, Any], kinds: dict[str, ColumnKind]) -> Changes:
+def read_changes(fields: dict[str, Any], kinds: dict[str, ColumnKind], zone: tzinfo) -> Changes:
     """`fields` are named as the columns of the ads table. `kinds` are those of the ads' features."""
     if len(fields) > MAX_FIELDS:
         raise InputError(f"There are over {MAX_FIELDS} fields. Give fewer.")
@@ -70,7 +73,7 @@ def read_changes(fields: dict[str, Any], kinds: dict[str, ColumnKind]) -> Change
             row.labels[name] = [check_status(value)]
         else:
             cells[name] = value
-    return Changes(row.updated(_read_cells(cells, kinds)) if cells else row, set(fields))
+    return Changes(row.updated(_read_cells(cells, kinds, zone)) if cells else row, set(fields))
 
 
 def _kind(name: str, kinds: dict[str, ColumnKind]) -> ColumnKind:
@@ -91,20 +94,20 @@ def _checked(name: str, value: Any, kind: ColumnKind) -> Any:
         isinstance(text, str) and "\0" in text for text in (value if isinstance(value, list) else [value])
     ):
         raise InputError(f"The {name} holds a NUL character. Remove it.")
-    if name in ("url", "image_url") and value and not is_web_address(value):
+    if name in ("url", "image_url") and value and not destination(value.strip()):
         raise InputError(f"The ad's {name} is not an http or https address. Correct it.")
     if isinstance(value, list):
         return list(map(as_id, value))
     return as_id(value) if kind in ("id", "category") and value is not None else value
 
 
-def _read_cells(cells: dict[str, Any], kinds: dict[str, ColumnKind]) -> TableRow:
+def _read_cells(cells: dict[str, Any], kinds: dict[str, ColumnKind], zone: tzinfo) -> TableRow:
     import polars as pl
 
     from adrank.io.entities import read_entities
 
     frame = pl.DataFrame({"ad_id": ["ad"]} | {name: [value] for name, value in cells.items()})
-    row = TableRow.at(read_entities(frame, ADS, ReadOptions(kinds=kinds))[0], 0)
+    row = TableRow.at(in_zone(read_entities(frame, ADS, ReadOptions(kinds=kinds))[0], zone), 0)
     for name, number in row.numbers.items():
         if kind_of(name, kinds) == "time" and not _TIMES[0] < number < _TIMES[1]:
             raise InputError(f"The {name} is not between the years 1700 and 9800. Correct it.")

@@ -1,39 +1,60 @@
-"""Prometheus metrics, summed over the workers where PROMETHEUS_MULTIPROC_DIR is set."""
+"""Prometheus metrics. Each worker counts in its own slot of the status board, and a scrape sums them."""
 
-import os
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 
+from adrank.billing.events import EventKind, Result
 from adrank.server.screening import REASONS
+from adrank.server.status import StatusBoard
 
-_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
+_TOTALS = {
+    "decisions": "Decisions served",
+    "empty_decisions": "Decisions without an ad",
+    "unavailable": "Requests answered 503",
+    "unlogged_decisions": "Decisions lost to a full disk",
+}
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, float("inf"))
+_RESULTS = [Result("accepted"), Result("duplicate"), *(Result("rejected", reason) for reason in REASONS)]
+_EVENTS = [(kind, result) for kind in ("impression", "click", "conversion") for result in _RESULTS]
+_PLACES: dict[object, int] = {
+    name: place for place, name in enumerate([*_BUCKETS, "seconds", *_TOTALS, *_EVENTS])
+}
 
 
 class Metrics:
-    """Every series is made at once: growing their mapped file on a full disk would end the process."""
+    def __init__(self, board: StatusBoard, slot: int) -> None:
+        self._board = board
+        self._counters = board.counters[slot].data
 
-    def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        self.decisions = Counter("adrank_decisions", "Decisions served", registry=registry)
-        self.empty = Counter("adrank_empty_decisions", "Decisions without an ad", registry=registry)
-        self.seconds = Histogram(
-            "adrank_decision_seconds", "From request to decision", buckets=_BUCKETS, registry=registry
-        )
-        self.overloaded = Counter("adrank_unavailable", "Requests answered 503", registry=registry)
-        self.unlogged = Counter(
-            "adrank_unlogged_decisions", "Decisions lost to a full disk", registry=registry
-        )
-        events = Counter("adrank_events", "Events", ["type", "status", "reason"], registry=registry)
-        outcomes = [("accepted", None), ("duplicate", None), *(("rejected", reason) for reason in REASONS)]
-        self.events = {
-            (kind, status, reason): events.labels(kind, status, reason or "")
-            for kind in ("impression", "click", "conversion")
-            for status, reason in outcomes
-        }
+    def count(self, name: str, amount: int = 1) -> None:
+        self._counters[_PLACES[name]] += amount
+
+    def count_event(self, kind: EventKind, result: Result) -> None:
+        self._counters[_PLACES[kind, result]] += 1
+
+    def time_decision(self, seconds: float) -> None:
+        self._counters[bisect_left(_BUCKETS, seconds)] += 1
+        self._counters[_PLACES["seconds"]] += seconds
 
     def text(self) -> bytes:
-        if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
-            return generate_latest(self.registry)
-        MultiProcessCollector(registry := CollectorRegistry())
+        registry = CollectorRegistry()
+        registry.register(self)
         return generate_latest(registry)
+
+    def collect(self) -> Iterator[Metric]:
+        sums = dict(zip(_PLACES, self._board.counters.sum(axis=0).tolist(), strict=False))
+        for name, meaning in _TOTALS.items():
+            yield CounterMetricFamily(f"adrank_{name}", meaning, sums[name])
+        bounds = [*map(str, _BUCKETS[:-1]), "+Inf"]
+        buckets = list(zip(bounds, accumulate(sums[bound] for bound in _BUCKETS), strict=True))
+        yield HistogramMetricFamily(
+            "adrank_decision_seconds", "From request to decision", buckets, sums["seconds"]
+        )
+        events = CounterMetricFamily("adrank_events", "Events", labels=["type", "status", "reason"])
+        for kind, result in _EVENTS:
+            events.add_metric([kind, result.status, result.reason or ""], sums[kind, result])
+        yield events

@@ -5,22 +5,26 @@ import time
 
 from adrank.billing.ledger import credit
 from adrank.catalog.ads import AdStore
-from adrank.catalog.sync import NewAds, sync_ads
-from adrank.core.errors import InputError
+from adrank.catalog.sync import NewAds, SyncReport, sync_ads
+from adrank.core.errors import InputError, Unavailable
 from adrank.core.money import MICROS
-from adrank.core.progress import warn
 from adrank.index.rules import check_keywords
+from adrank.io.atomic import locked
 from adrank.io.entities import read_entities
 from adrank.io.files import Source
+from adrank.io.local_times import in_zone
 from adrank.io.schema import ADS, ReadOptions, check_names_used
-from adrank.io.state import Secrets, State
+from adrank.io.state import Models, Secrets, State
 from adrank.models.deployed import serving_model
-from adrank.server.settings import is_web_address
+from adrank.server.status import SUPERVISOR, StatusBoard
 from adrank.server.tokens import TokenCodec
 
+# A server that fails to take up a change for this long is given up on.
+TROUBLE_SECONDS = 5
 
-def sync_file(state: State, source: Source, options: ReadOptions, force: bool = False) -> int:
-    """Reads a file as the model's own ads were read, makes it the server's ads, and returns their number."""
+
+def sync_file(state: State, source: Source, options: ReadOptions, force: bool = False) -> SyncReport:
+    """Reads a file as the model's own ads were read, and makes it the server's ads."""
     model = serving_model(state)
     table, frame = read_entities(
         source, ADS, model.artifact.read_options.changed(options) if model else options
@@ -28,11 +32,8 @@ def sync_file(state: State, source: Source, options: ReadOptions, force: bool = 
     check_names_used(options, frame.headers)
     for keywords in table.only(["keywords", "negative_keywords"]).labels.values():
         check_keywords(keywords.names.tolist())
-    if dead_ends := [url for url in table.texts("url") if url and not is_web_address(url)]:
-        message = "%s ads have a url such as %r, which is not http(s). Their clicks lead nowhere."
-        warn(message, len(dead_ends), dead_ends[0][:80])
-    sync_ads(AdStore(state), NewAds(table, frame.values.columns), force, time.time())
-    return len(table)
+    ads = NewAds(in_zone(table, state.calendar.zone), frame.values.columns)
+    return sync_ads(AdStore(state), ads, force, time.time())
 
 
 def credit_click(state: State, click: str, reason: str) -> float:
@@ -47,3 +48,30 @@ def credit_click(state: State, click: str, reason: str) -> float:
     else:
         raise InputError("This is no token of this server, nor an id from `adrank spend --by click`.")
     return credit(state.database, decision, position, reason, time.time()) / MICROS
+
+
+def wait_until_live(state: State, seconds: float = 600) -> bool:
+    """Waits until every worker serves the ads and models that the state names. False if no server runs."""
+    models = state.read("models.json", Models)
+    generation = state.database.counters().generation
+    deadline = time.monotonic() + seconds
+    untroubled_at = time.monotonic()
+    cause = "See what it prints."
+    while time.monotonic() < min(deadline, untroubled_at + TROUBLE_SECONDS):
+        with locked(state.folder / ".running", wait=0) as is_free:
+            if is_free:
+                return False
+        board = StatusBoard(state)
+        is_overtaken = state.read("models.json", Models).serving != models.serving
+        if all(
+            worker.generation >= generation
+            and (is_overtaken or (worker.models, worker.share) == (models.serving, models.share))
+            for worker in board.statuses()[SUPERVISOR + 1 :]
+        ):
+            return True
+        if trouble := board.troubles().get("index") or board.troubles().get("models"):
+            cause = trouble
+        else:
+            untroubled_at = time.monotonic()
+        time.sleep(0.05)
+    raise Unavailable(f"The change is stored, but the server has not taken it up. {cause}")

@@ -27,10 +27,13 @@ from adrank.io.state import State
 from adrank.server.deployment import published
 from adrank.server.listening import Address, listeners
 from adrank.server.settings import MAX_CONNECTIONS, Settings
+from adrank.server.status import SUPERVISOR, StatusBoard
 
 STEP_SECONDS = 0.2
-RETRY_SECONDS = 2
+TICKS_A_SECOND = 10  # uvicorn's
 GRACE_SECONDS = 10
+# A younger draft may be that of a command that still runs.
+DRAFT_SECONDS = 5
 # On macOS the system's libraries do not survive a fork.
 _CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
@@ -69,7 +72,9 @@ def serve(model: Path, settings: Settings, address: Address, workers: int) -> No
         sockets = [stack.enter_context(listener) for listener in listeners(address, workers)]
         url = address.url(sockets[0])
         settings = replace(settings, public_url=settings.public_url or url)
-        _prepare_environment(state)
+        state.remove_drafts(time.time() - DRAFT_SECONDS)
+        state.api_key()
+        StatusBoard.reset(state, workers)
         children: list[Child] = []
         stack.callback(_stop, children)
         # Both signals end this process by way of the clean-up above.
@@ -77,22 +82,13 @@ def serve(model: Path, settings: Settings, address: Address, workers: int) -> No
         with suppress(KeyboardInterrupt):
             children.append(Child("The supervisor", partial(_supervise, settings, model)))
             _preload(state, children[0])
-            for listener in sockets:
-                children.append(Child("A worker", partial(_work, settings, listener)))
+            for slot, listener in enumerate(sockets, SUPERVISOR + 1):
+                children.append(Child("A worker", partial(_work, settings, slot, listener)))
             for worker in children[1:]:
                 worker.wait_until_ready()
             where = "ADRANK_API_KEY" if os.environ.get("ADRANK_API_KEY") else state.folder / "api-key"
             say("Listening on %s with %s workers. The key is in %s", url, workers, where)
             _keep_alive(children)
-
-
-def _prepare_environment(state: State) -> None:
-    counters = state.folder / ".metrics"
-    counters.mkdir(0o700, exist_ok=True)
-    for path in counters.glob("*.db"):
-        path.unlink()
-    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(counters)
-    state.api_key()
 
 
 def _preload(state: State, supervisor: Child) -> None:
@@ -155,26 +151,19 @@ def _run_child(target: Callable[[Connection], None], pipe: Connection) -> None:
 def _supervise(settings: Settings, model: Path, pipe: Connection) -> None:
     from adrank.server.supervisor import Supervisor
 
-    supervisor = Supervisor(State(settings.state), model, settings.pacing)
+    supervisor = Supervisor(settings, model)
     supervisor.start()
     pipe.send(None)
-    is_failing = False
     while True:
-        time.sleep(RETRY_SECONDS if is_failing else STEP_SECONDS)
-        try:
-            supervisor.step(settings.clock())
-            is_failing = False
-        except Exception as error:
-            if not is_failing:
-                report = warn if isinstance(error, Unavailable | InputError | OSError) else logger.exception
-                report("%s", error)
-            is_failing = True
+        time.sleep(STEP_SECONDS)
+        supervisor.step(settings.clock())
 
 
-def _work(settings: Settings, listener: socket.socket, pipe: Connection) -> None:
+def _work(settings: Settings, slot: int, listener: socket.socket, pipe: Connection) -> None:
     import uvicorn
 
     from adrank.server.app import application
+    from adrank.server.connections import GuardedProtocol, raise_file_limit
     from adrank.server.worker import Worker
 
     class Server(uvicorn.Server):
@@ -184,17 +173,25 @@ def _work(settings: Settings, listener: socket.socket, pipe: Connection) -> None
             if self.started:
                 pipe.send(None)
 
+        async def on_tick(self, counter: int) -> bool:
+            if counter % TICKS_A_SECOND == 0:
+                GuardedProtocol.close_overdue()
+            return await super().on_tick(counter)
+
+    GuardedProtocol.max_connections = raise_file_limit()
     # The ledger's thread waits this long for the interpreter after each statement.
     sys.setswitchinterval(0.0005)
     config = uvicorn.Config(
-        application(Worker(settings)),
+        application(Worker(settings, slot)),
         log_level="error",
         access_log=False,
         server_header=False,
         ws="none",
         lifespan="on",
         proxy_headers=False,
-        limit_concurrency=MAX_CONNECTIONS,
+        http=GuardedProtocol,
+        # This is reached only if every connection is waiting for its answer.
+        limit_concurrency=GuardedProtocol.max_connections + 2,
         backlog=MAX_CONNECTIONS,
         # Longer than nginx keeps an idle connection, so that it never sends on one that is being closed.
         timeout_keep_alive=75,

@@ -1,26 +1,27 @@
 """Hits that no person made, or that came too late, each with its reason."""
 
 import ipaddress
+import re
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
 from adrank.billing.events import CONVERSION_SECONDS, TOKEN_SECONDS, EventKind
+from adrank.billing.limits import ADDRESS_LIMIT, IMPLAUSIBLE, REPEAT
 from adrank.server.tokens import OpenedToken
 
-REASONS = {
-    "forged": "the token is not one of this server's",
-    "revoked": "the token's key was revoked",
-    "expired": "a day has passed since the decision, or for a conversion 30 days since the click",
-    "bot": "the hit or its request had a known bot's user agent",
-    "head": "a HEAD request",
-    "prefetch": "the browser said that it was only fetching ahead",
-    "repeat": "this user, or else this address, was billed for this ad within the repeat window",
-    "over_budget": "the campaign, or its prepaid advertiser, has less left than the price",
-    "no_click": "a conversion's token has not been clicked",
-    "unavailable": "the ledger could not be written",
-}
+# docs/serving.md says what each means.
+REASONS = (
+    *("forged", "revoked", "expired", "bot", "head", "prefetch", "no_destination"),
+    *(REPEAT, ADDRESS_LIMIT, IMPLAUSIBLE, "over_budget", "no_click", "unavailable"),
+)
+MAX_AGENT_LENGTH = 500
 _PURPOSES = ("sec-purpose", "purpose", "x-purpose", "x-moz")
+# The list of crawlers also has the libraries that phone apps and games are built with.
+_APP_LIBRARIES = re.compile(
+    r"\b(okhttp|dart|cronet)/\S*|\(dart:io\)|\(UnityWebRequest/[^)]*\)", re.IGNORECASE
+)
+_WITH_PORT = re.compile(r"\[(.*)\](?::\d+)?|([^:]*):\d+")
 
 
 @cache
@@ -31,18 +32,22 @@ def _detector() -> Any:
 
 
 def is_bot(user_agent: str) -> bool:
-    return bool(user_agent) and _is_listed(user_agent[:500])
+    return bool(user_agent) and _is_listed(user_agent[:MAX_AGENT_LENGTH])
 
 
 @lru_cache(2**14)
 def _is_listed(user_agent: str) -> bool:
+    rest = _APP_LIBRARIES.sub("", user_agent).strip()
+    # An app may have any name, so beside an app's library only a crawler that says what it is counts.
+    if rest != user_agent.strip():
+        return bool(re.search(r"bot\b|crawl|spider", rest, re.IGNORECASE)) and _detector().is_crawler(rest)
     return _detector().is_crawler(user_agent)
 
 
 def request_refusal(method: str, headers: Mapping[str, str]) -> str | None:
     if method == "HEAD":
         return "head"
-    purposes = " ".join(headers.get(name, "") for name in _PURPOSES).lower()
+    purposes = " ".join([headers[name] for name in _PURPOSES if name in headers]).lower()
     return "prefetch" if "prefetch" in purposes or "preview" in purposes else None
 
 
@@ -59,7 +64,10 @@ def token_refusal(kind: EventKind, token: OpenedToken, user_agent: str, now: flo
 
 @lru_cache(2**12)
 def household(address: str) -> str:
-    """An IPv6 customer has a whole /64 to draw addresses from."""
+    """Returns one name for all spellings of an address. An IPv6 customer has a whole /64 to draw from."""
+    address = address.strip()
+    if with_port := _WITH_PORT.fullmatch(address):
+        address = with_port[1] or with_port[2] or ""
     try:
         parsed = ipaddress.ip_address(address)
     except ValueError:

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
-from urllib.parse import urlsplit
 
+from adrank.billing.limits import ClickLimits
 from adrank.core.errors import InputError
 from adrank.core.money import MAX_MONEY
+from adrank.io.urls import is_web_address
 
 MAX_RANK_BYTES = 8 * 2**20
 MAX_BODY_BYTES = 2**20
@@ -20,6 +20,8 @@ MAX_WAITING_REQUESTS = 256
 MAX_WAITING_PAGES = 16
 MAX_WAITING_EVENTS = 8_000
 MAX_CONNECTIONS = 4_096
+# How long a worker waits for PostgreSQL to answer.
+LEDGER_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,19 @@ class Settings:
     floor: float = 0.01
     explore: float = 0.02
     repeat_minutes: float = 30.0
+    address_clicks: int = 10
     pacing: bool = True
-    trusted_proxies: tuple[str, ...] = ("127.0.0.1", "::1")
+    proxies: tuple[str, ...] = ()  # trusted beside loopback
+    keep_days: int | None = None
     clock: Callable[[], float] = time.time
+
+    @property
+    def trusted_proxies(self) -> list[str]:
+        return ["127.0.0.1", "::1", *self.proxies]
+
+    @property
+    def click_limits(self) -> ClickLimits:
+        return ClickLimits(60 * self.repeat_minutes, self.address_clicks)
 
     def __post_init__(self) -> None:
         for name, value, maximum in (
@@ -45,12 +57,3 @@ class Settings:
             raise InputError(
                 f"--public-url is {self.public_url!r}. Give one such as https://ads.example.com."
             )
-
-
-@lru_cache(2**16)
-def is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return False
-    return parts.scheme in ("http", "https") and bool(parts.hostname) and url.isprintable()

@@ -1,7 +1,12 @@
 """A server's slow work, away from its workers: it watches the model file, indexes the ads, and prunes."""
 
 import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+
+import msgspec
 
 from adrank.billing.upkeep import prune, sum_up
 from adrank.catalog.ads import AdStore, count_edits, with_campaign_terms
@@ -11,15 +16,20 @@ from adrank.core.calendar import DAY
 from adrank.core.errors import InputError, Unavailable
 from adrank.core.progress import say, warn
 from adrank.core.table import Table
+from adrank.events.log import remove_logs
 from adrank.io import container
 from adrank.io.atomic import locked
 from adrank.io.database import schema
+from adrank.io.local_times import LOCAL_TIMES, in_zone
 from adrank.io.rows import StoredAds
 from adrank.io.state import Models, State
 from adrank.models.file import read_model, write_model
 from adrank.models.indexing import with_ads
 from adrank.server.deployment import Deployment, publish, published
-from adrank.server.swapping import check_rates, install, take_in
+from adrank.server.settings import Settings
+from adrank.server.status import SUPERVISOR, Reporter, StatusBoard
+from adrank.server.swapping import install, take_in
+from adrank.server.vetting import check_rates
 from adrank.server.warming import warm
 
 # Past this many edited ads the whole inventory is indexed again. Only a new text makes work for a worker.
@@ -28,17 +38,22 @@ MAX_TEXT_EDITS = 2_000
 SUM_SECONDS = 2
 PRUNE_SECONDS = 60
 UNUSED_SECONDS = 60
+DRAFT_SECONDS = 3_600
+RETRY_SECONDS = 2
+# PostgreSQL may take this long to hand over a large table of ads.
+PATIENCE_SECONDS = 120
 _MODEL_NAMES = f"*-{'[0-9a-f]' * 16}.adrank"
 
 
 class Supervisor:
-    def __init__(self, state: State, model_path: Path, pacing: bool = True) -> None:
-        self.pacing = pacing
-        self.state = state
+    def __init__(self, settings: Settings, model_path: Path) -> None:
+        self.settings = settings
+        self.state = State(settings.state, PATIENCE_SECONDS)
         self.model_path = model_path
-        self.store = AdStore(state)
+        self.store = AdStore(self.state)
+        self.reporter = Reporter(StatusBoard(self.state), SUPERVISOR)
         self._handled_stamp = self._last_stamp = self._stamp()
-        self._pruned = self._summed = 0.0
+        self._due: dict[str, float] = defaultdict(float)  # when each chore is done next
 
     def _stamp(self) -> tuple[int, ...]:
         try:
@@ -57,37 +72,69 @@ class Supervisor:
             warn("%s The last model serves on.", error)
         else:
             inventory = model.artifact.inventory
-            columns = [*inventory.ads.labels, *inventory.ads.numbers]
-            import_first_ads(self.store, NewAds(inventory.ads, columns, inventory.listed))
+            ads = in_zone(inventory.ads, self.state.calendar.zone)
+            import_first_ads(self.store, NewAds(ads, [*ads.labels, *ads.numbers], inventory.listed))
             with self.state.changing_models() as models:
                 if models.watched != model.name:
                     install(models, model.name)
-                elif models.refused:
-                    warn("%s", models.refused)
                 models.watched = model.name
-        with self.state.database.writing() as transaction:
-            # `what-if` paces a replay as the server did.
-            transaction.upsert(schema.settings, [{"name": "pacing", "value": "on" if self.pacing else "off"}])
-        with locked(self.state.indexes / ".lock"):
+        self._do("model", self._watch_model, 0)
+        self._do("settings", self._store_settings, 0)
+        try:
             self._publish(warming=False)
+        except (InputError, Unavailable) as error:
+            # On a full disk, what was indexed before serves.
+            if not published(self.state).files:
+                raise
+            self.reporter.report("index", str(error))
 
     def step(self, now: float) -> None:
+        """Does the chores that are due. One that fails is reported, and does not hold up the others."""
+        self._do("model", self._watch_model, now)
+        self._do("secrets", self.state.share_secrets, now)
+        self._do("index", self._publish, now)
+        self._do("settings", self._store_settings, now, PRUNE_SECONDS)
+        self._do("totals", partial(sum_up, self.state.database), now, SUM_SECONDS)
+        self._do("pruning", partial(self._prune, now), now, PRUNE_SECONDS)
+
+    def _do(self, name: str, chore: Callable[[], None], now: float, seconds: float = 0) -> None:
+        if now >= self._due[name]:
+            self._due[name] = now + seconds
+            with self.reporter.watching(name):
+                chore()
+            if name in self.reporter.status.troubles and name != "model":
+                self._due[name] = now + RETRY_SECONDS
+
+    def _store_settings(self) -> None:
+        """`what-if` paces a replay, and training judges clicks, as the server did."""
+        limits = msgspec.json.encode(self.settings.click_limits).decode()
+        wanted = {"pacing": "on" if self.settings.pacing else "off", "click_limits": limits}
+        if not wanted.items() <= self.state.database.settings().items():
+            with self.state.database.writing() as transaction:
+                transaction.upsert(
+                    schema.settings, [{"name": name, "value": value} for name, value in wanted.items()]
+                )
+
+    def _prune(self, now: float) -> None:
+        state = self.state
+        days = self.settings.keep_days
+        log_start = now - days * DAY if days else 0.0
+        remove_logs(state.log, log_start)
+        state.remove_drafts(time.time() - DRAFT_SECONDS)
+        with locked(state.indexes / ".lock"):
+            self._remove_unused()
+        if prune(state.database, now, state.calendar.day(now - 2 * DAY).name, log_start):
+            self._due["pruning"] = now
+
+    def _watch_model(self) -> None:
         # A file that is still being copied is left until it rests.
         stamp = self._stamp()
         if stamp and stamp == self._last_stamp != self._handled_stamp:
             self._offer()
             self._handled_stamp = stamp
         self._last_stamp = stamp
-        self.state.share_secrets()
-        with locked(self.state.indexes / ".lock"):
-            self._publish(warming=True)
-            if now > self._summed + SUM_SECONDS:
-                self._summed = now
-                sum_up(self.state.database)
-            if now > self._pruned + PRUNE_SECONDS:
-                self._remove_unused()
-                if not prune(self.state.database, now, self.state.calendar.day(now - 2 * DAY).name):
-                    self._pruned = now
+        if refused := self.state.read("models.json", Models).refused:
+            raise InputError(refused)
 
     def _offer(self) -> None:
         name = refused = ""
@@ -97,14 +144,17 @@ class Supervisor:
             check_rates(self.state, model)
         except InputError as error:
             refused = f"{self.model_path} is refused. {error}"
-            warn("%s", refused)
         with self.state.changing_models() as models:
             if not refused:
                 install(models, name)
             models.watched = name or models.watched
             models.refused = refused
 
-    def _publish(self, warming: bool) -> None:
+    def _publish(self, warming: bool = True) -> None:
+        with locked(self.state.indexes / ".lock"):
+            self._publish_if_outdated(warming)
+
+    def _publish_if_outdated(self, warming: bool) -> None:
         models = self.state.read("models.json", Models)
         experiment = models.experiment if models.challenger else ""
         old = published(self.state)
@@ -129,15 +179,16 @@ class Supervisor:
         artifact = read_model(path).artifact
         checksum = ads.checksum()
         inventory = artifact.inventory
-        has_them = (
-            StoredAds(inventory.ads.without(CAMPAIGN_COLUMNS.values()), inventory.listed).checksum()
-            == checksum
-        )
+        own_ads = inventory.ads.without(CAMPAIGN_COLUMNS.values())
+        # Dates without a zone were indexed as UTC.
+        if self.state.calendar.zone.key == "UTC":
+            own_ads = own_ads.without([LOCAL_TIMES])
+        has_them = StoredAds(own_ads, inventory.listed).checksum() == checksum
         if not (has_them and _is_current(path)):
             path = self.state.indexes / f"{name}-{checksum}.adrank"
             if not _is_current(path):
                 artifact = artifact if has_them else with_ads(artifact, with_terms, ads.listed)
-                write_model(artifact, path)
+                write_model(artifact, path, private=True)
         if warming:
             # What has to be compiled is compiled here, and not in a worker that is serving.
             warm(artifact)
@@ -160,21 +211,3 @@ class Supervisor:
 
 def _is_current(model_file: Path) -> bool:
     return model_file.exists() and container.read_header(model_file).version == container.MODEL.version
-
-
-def wait_until_live(state: State, seconds: float = 600) -> bool:
-    """Waits until a running server has the ads and models that the state names now. False if none runs."""
-    models = state.read("models.json", Models)
-    generation = state.database.counters().generation
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        with locked(state.folder / ".running", wait=0) as is_free:
-            if is_free:
-                return False
-        deployment = published(state)
-        has_models = list(deployment.files) == models.serving or state.read("models.json", Models) != models
-        if has_models and deployment.generation >= generation:
-            time.sleep(0.5)
-            return True
-        time.sleep(0.1)
-    raise Unavailable("The change is stored, but the server has not taken it up. See what it prints.")

@@ -12,12 +12,14 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from adrank.billing.events import Ticket
 from adrank.io.state import Secrets
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_TOKEN_LENGTH = 8_000
 # The format's version, and the number of the key.
 _HEADER = struct.Struct(">BH")
-# These have fixed widths, so that a token's length says nothing of its price. JSON with four names follows.
+# These have fixed widths, so that a token's length says nothing of its price.
 _NUMBERS = struct.Struct(">16sHdqfqI?")
+# Format 2 has these next. Then comes JSON with four names.
+_FURTHER_NUMBERS = struct.Struct(">qqqIf")
 _TAG_SIZE = 16
 _PADDING = 24
 
@@ -44,6 +46,9 @@ class TokenCodec:
             ticket.cap,
             ticket.from_bot,
         )
+        plain += _FURTHER_NUMBERS.pack(
+            ticket.address, ticket.daily_budget, ticket.total_budget, ticket.issuer, ticket.expected_clicks
+        )
         plain += msgspec.json.encode((ticket.campaign, ticket.advertiser, ticket.ad, ticket.site))
         # With the header and the tag it fills whole groups of base64, so a token has one spelling.
         plain += b" " * (-(len(plain) + _HEADER.size + _TAG_SIZE) % _PADDING)
@@ -54,11 +59,13 @@ class TokenCodec:
         """Returns None for a token that is not one of ours."""
         try:
             data = base64.b64decode(token[:MAX_TOKEN_LENGTH], b"-_", validate=True)
-            _, key = _HEADER.unpack_from(data)
+            version, key = _HEADER.unpack_from(data)
             plain = self._ciphers[key].decrypt(data[_HEADER.size :], [data[: _HEADER.size]])
         except ValueError, IndexError, struct.error, InvalidTag:
             return None
-        ticket = Ticket(*_NUMBERS.unpack_from(plain), *msgspec.json.decode(plain[_NUMBERS.size :]))
+        further = _FURTHER_NUMBERS.unpack_from(plain, _NUMBERS.size) if version > 1 else ()
+        names = msgspec.json.decode(plain[_NUMBERS.size + (_FURTHER_NUMBERS.size if further else 0) :])
+        ticket = Ticket(*_NUMBERS.unpack_from(plain), *names, *further)
         return OpenedToken(ticket, self._secrets.keys[key].revoked)
 
     def pseudonym(self, kind: str, name: str) -> int:

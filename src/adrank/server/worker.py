@@ -1,6 +1,8 @@
 """One process's part of the server: what it has loaded, and the chores that keep that up to date."""
 
 import asyncio
+import math
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
@@ -8,37 +10,50 @@ from adrank.billing.upkeep import count_traffic
 from adrank.catalog.ads import AdStore
 from adrank.core.errors import InputError, Unavailable
 from adrank.core.keys import key_of
-from adrank.core.progress import logger, warn
+from adrank.core.progress import warn
 from adrank.events.log import LogWriter
 from adrank.io.state import Secrets, State
+from adrank.io.urls import destination
 from adrank.server.accounts import AccountFollower, LedgerChanges
 from adrank.server.decisions import DecisionService
 from adrank.server.deployment import Deployment, published
-from adrank.server.events import EventService
+from adrank.server.events import VISITOR_SECONDS, EventService
 from adrank.server.loader import LoadedDeployment
 from adrank.server.metrics import Metrics
-from adrank.server.settings import Settings
+from adrank.server.reservations import SharedReservations
+from adrank.server.screening import household
+from adrank.server.settings import LEDGER_SECONDS, Settings
+from adrank.server.status import Reporter, StatusBoard
 from adrank.server.tokens import OpenedToken, TokenCodec
 
 POLL_SECONDS = 0.1
-TRAFFIC_SECONDS = 1.0
+CHECK_SECONDS = 1.0
+# The least time between two writes of reservations.
+SHARING_SECONDS = 0.02
+PROXY_SECONDS = 600
 
 
 class Worker:
-    def __init__(self, settings: Settings) -> None:
+    """`slot` is its place on the status board."""
+
+    def __init__(self, settings: Settings, slot: int = 1) -> None:
         self.settings = settings
-        self.state = State(settings.state)
+        self.state = State(settings.state, LEDGER_SECONDS)
         self.api_key = self.state.api_key().encode()
-        self.metrics = Metrics()
+        self.issuer = secrets.randbits(31)
+        self.board = StatusBoard(self.state)
+        self.reporter = Reporter(self.board, slot)
+        self.metrics = Metrics(self.board, slot)
         self.log = LogWriter(self.state.log)
         self.store = AdStore(self.state)
         self.follower = AccountFollower(self.state.database, self.state.calendar)
+        self.reservations = SharedReservations(self.follower.accounts, self.state.database, self.issuer)
         self.loaded = LoadedDeployment(self.state, Deployment(), self.follower.accounts)
         self.codec = TokenCodec(self.state.read("secrets.json", Secrets))
         self.decisions = DecisionService(self)
         self.events = EventService(self)
-        self.troubles: dict[str, str] = {}  # by chore
         self._secrets_stamp = 0
+        self._proxy_noted_at = -math.inf
         self._loading = asyncio.Lock()
         self._editing = asyncio.Lock()
 
@@ -53,8 +68,10 @@ class Worker:
             "models": (POLL_SECONDS, self.follow_deployment),
             "ads": (POLL_SECONDS, self._follow_ads),
             "budgets": (POLL_SECONDS, self._follow_ledger),
+            "reservations": (SHARING_SECONDS, self.reservations.share),
+            "ledger": (CHECK_SECONDS, self.events.check_ledger),
             "log": (POLL_SECONDS, self._write_log),
-            "traffic": (TRAFFIC_SECONDS, self._count_traffic),
+            "traffic": (CHECK_SECONDS, self._count_traffic),
             "secrets": (POLL_SECONDS, self._follow_secrets),
         }
         tasks = [asyncio.create_task(self._repeat(name, *chore)) for name, chore in chores.items()]
@@ -69,17 +86,20 @@ class Worker:
                 await self._count_traffic()
 
     async def _repeat(self, name: str, seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
-        """A chore that fails is reported once, and tried until it works."""
         while True:
             await asyncio.sleep(seconds)
-            try:
+            with self.reporter.watching(name):
                 await chore()
-                self.troubles.pop(name, None)
-            except Exception as error:
-                if name not in self.troubles:
-                    report = warn if isinstance(error, Unavailable | InputError) else logger.exception
-                    report("%s: %s", name, error)
-                self.troubles[name] = str(error)
+
+    def note_proxy(self, message: str, is_trouble: bool) -> None:
+        """Says, at most once in a while, that a proxy is not trusted."""
+        loop = asyncio.get_running_loop()
+        if is_trouble and "proxy" not in self.reporter.status.troubles:
+            self.reporter.report("proxy", message)
+            loop.call_later(PROXY_SECONDS, self.reporter.report, "proxy", None)
+        elif not is_trouble and loop.time() > self._proxy_noted_at + PROXY_SECONDS:
+            self._proxy_noted_at = loop.time()
+            warn("%s", message)
 
     async def follow_deployment(self) -> None:
         """The deployment that is loaded serves, and takes edits, until the next one has caught up."""
@@ -93,6 +113,10 @@ class Worker:
                 if not await self._is_outdated(deployment):
                     loaded.follow_campaigns(self.follower.accounts.campaigns.keys)
                     self.loaded = loaded
+                    self.reporter.status.generation = deployment.generation
+                    self.reporter.status.models = list(deployment.files)
+                    self.reporter.status.share = deployment.share
+                    self.reporter.post()
 
     async def _is_outdated(self, deployment: Deployment) -> bool:
         """Says whether a later sync has removed the edits that a deployment needs."""
@@ -122,6 +146,7 @@ class Worker:
             return False
         if changes:
             self.loaded.follow_campaigns(self.follower.apply(changes))
+            self.reservations.follow(changes.reservations, self.settings.clock())
         return True
 
     async def _follow_secrets(self) -> None:
@@ -149,12 +174,21 @@ class Worker:
         await self._follow_secrets()
         return self.codec.open(token)
 
-    async def url_of(self, ad_id: str) -> str | None:
+    def address_pseudonym(self, address: str | None) -> int:
+        return self.codec.pseudonym("address", household(address)) if address else 0
+
+    async def destination_of(self, ad_id: str) -> str | None:
+        """Returns the web address that an ad leads to. That of a removed ad comes from the ledger."""
         inventory = self.loaded.engines[0].inventory
-        if (live_row := inventory.row_of(key_of(ad_id))) < 0:
-            return await asyncio.to_thread(self.store.url, ad_id)
-        segment, row = inventory.locate(live_row)
-        return segment.ads.text("url", row)
+        if (live_row := inventory.row_of(key_of(ad_id))) >= 0:
+            segment, row = inventory.locate(live_row)
+            return destination(segment.ads.text("url", row))
+        try:
+            return destination(
+                await asyncio.wait_for(asyncio.to_thread(self.store.url, ad_id), VISITOR_SECONDS)
+            )
+        except TimeoutError:
+            raise Unavailable("The ledger does not answer.") from None
 
 
 async def _catch_up(loaded: LoadedDeployment) -> None:

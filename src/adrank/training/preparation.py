@@ -71,7 +71,7 @@ def prepare(
     user_options = reading
     if old:
         reading = old.read_options.changed(reading)
-    sources, reading, served_pages = from_servers(sources, reading, afresh=not old)
+    sources, reading, served = from_servers(sources, reading, afresh=not old)
     category_paths = [] if sources.taxonomy is None else read_taxonomy(sources.taxonomy, reading.encoding)
     tables, frames = _read_entity_tables(sources, reading)
     if old and "ad" not in tables and old.inventory.listed:
@@ -90,7 +90,8 @@ def prepare(
             KeyIndex.from_keys(tables["ad"].keys[:1])  # The first kernel call loads numba's compiler.
 
     # One waits on polars and the other on Python, so they overlap.
-    stream, _ = both(lambda: _read_log(sources, replace(reading, kinds=kinds), old, max_rows), tokenise_ads)
+    log_options = served.options(replace(reading, kinds=kinds))
+    stream, _ = both(lambda: _read_log(sources, log_options, old, max_rows), tokenise_ads)
     if stream:
         log_frame = stream.logs.frame
         frames = [log_frame, *frames]
@@ -108,7 +109,7 @@ def prepare(
         tables["ad"] = _with_logged_ads(tables["ad"], stream, ads_are_listed)
     old_entities = old.entities if old else {}
     kept_entities = {side: table for side, table in old_entities.items() if side not in tables}
-    indexes = _add_logged_ids(tables, stream, kept_entities, table_of(served_pages))
+    indexes = _add_logged_ids(tables, stream, kept_entities, table_of(served.pages))
     tables["query"] = query_table(stream.logs.queries if stream else [""])
     tables["context"] = stream.contexts if stream else BLANK
 

@@ -10,13 +10,12 @@ from msgspec.structs import replace
 from adrank.core.errors import InputError
 from adrank.core.keys import KeyIndex, keys_of
 from adrank.core.progress import warn
-from adrank.events.history import states_among, with_served
+from adrank.events.history import Served, states_among, with_served
 from adrank.features.friends import Friends
 from adrank.features.relevance import DEFAULT_SOURCES, SOURCES
 from adrank.io.clicklog.stream import Stream
 from adrank.io.files import Source
 from adrank.io.network import Numbering, read_edges
-from adrank.io.rows import TableRow
 from adrank.io.schema import ReadOptions, plain_name
 from adrank.io.state import State
 from adrank.keywords.extractor import Extractor
@@ -75,28 +74,25 @@ def read_friends(
     return Friends.from_graph(index, graph)
 
 
-def from_servers(
-    sources: Sources, reading: ReadOptions, afresh: bool
-) -> tuple[Sources, ReadOptions, dict[str, TableRow]]:
-    """Reads the state folders among the log's sources, and returns new sources, options and the logged pages.
+def from_servers(sources: Sources, reading: ReadOptions, afresh: bool) -> tuple[Sources, ReadOptions, Served]:
+    """Reads the state folders among the log's sources, and returns new sources, options and what was read.
 
     A state folder gives a log, pages and, unless others are named, its ads. When a model is trained `afresh`,
     and not updated, it also gives the features of the model that it serves.
     """
     states = states_among(sources.log)
     if not states:
-        return sources, reading, {}
+        return sources, reading, Served(sources.log)
     features_were_named = bool(reading.features)
     if afresh:
         reading = _like_serving_model(states[0], sources, reading)
-    log, pages = with_served(sources.log, reading.features)
-    if len(log) == 1 and not features_were_named:
+    served = with_served(sources.log, reading.features)
+    if not (features_were_named or served.has_files):
         # An inherited feature that no request sent is dropped, where a named one would be an error.
-        (served_rows,) = log
-        filled_features = [name for name in reading.features if served_rows[plain_name(name)].count()]
+        filled_features = [name for name in reading.features if plain_name(name) in served.filled]
         reading = replace(reading, features=filled_features)
     ads = live_ads(states[0]) if sources.ads is None else sources.ads
-    return dataclasses.replace(sources, log=log, ads=ads), reading, pages
+    return dataclasses.replace(sources, log=served.log, ads=ads), reading, served
 
 
 def _like_serving_model(state: State, sources: Sources, reading: ReadOptions) -> ReadOptions:

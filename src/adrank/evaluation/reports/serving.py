@@ -20,6 +20,12 @@ _NUMBER_SPECS = {
 }
 
 
+def spend_schema(columns: list[str]) -> dict[str, type]:
+    """Returns the type of each column's values."""
+    numbers = {column: int if spec == "," else float for column, spec in _NUMBER_SPECS.items()}
+    return {column: numbers.get(column, str) for column in columns}
+
+
 def spend_table(rows: list[dict[str, Any]], columns: list[str], zone: str) -> TextTable:
     def cell(row: dict[str, Any], column: str) -> str:
         if column in _NUMBER_SPECS:

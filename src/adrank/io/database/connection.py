@@ -16,11 +16,13 @@ from sqlalchemy.pool import QueuePool
 
 from adrank.core.errors import InputError, Unavailable
 from adrank.io.atomic import locked
-from adrank.io.database import schema
+from adrank.io.database import postgres, schema
 
 WAIT_SECONDS = 10
+DEFAULT_PATIENCE = 3_600
 KEPT_CONNECTIONS = 4
 KEYS_A_STATEMENT = 500
+PIECE_ROWS = 20_000
 # Any number would do, as long as all who write use the same.
 _POSTGRES_LOCK = int.from_bytes(b"adrank")
 _SQLITE_SETTINGS = """
@@ -49,6 +51,11 @@ class Reader:
 
     def rows(self, statement: Executable, **parameters: Any) -> Sequence[Row]:
         return self.connection.execute(statement, parameters).all()
+
+    def pieces(self, statement: Executable) -> Iterator[Sequence[Row]]:
+        """Yields a long result in pieces, of which one is in memory at a time."""
+        with self.connection.execute(statement, execution_options={"yield_per": PIECE_ROWS}) as result:
+            yield from result.partitions()
 
     def rows_among(self, statement: Executable, keys: Collection[Any], **parameters: Any) -> list[Row]:
         """Runs a statement that has the expanding parameter `keys`, for any number of keys."""
@@ -81,6 +88,12 @@ class Transaction(Reader):
         if rows:
             self.connection.execute(self.upserting(table, tuple(rows[0]), tuple(summed)), rows)
 
+    def insert_new(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Inserts the rows whose keys are not there yet."""
+        if rows:
+            dialect: Any = sqlite if self.connection.dialect.name == "sqlite" else postgresql
+            self.connection.execute(dialect.insert(table).on_conflict_do_nothing(), rows)
+
     def upserting(self, table: Table, columns: tuple[str, ...], summed: tuple[str, ...]) -> Any:
         return _upserting(self.connection.dialect.name, table, columns, summed)
 
@@ -100,14 +113,17 @@ def _upserting(dialect: str, table: Table, columns: tuple[str, ...], summed: tup
 
 
 class Database:
-    def __init__(self, address: str | Path) -> None:
+    def __init__(self, address: str | Path, patience: float = DEFAULT_PATIENCE) -> None:
+        """`patience` is how many seconds PostgreSQL may take to answer."""
         self.address = address
         self.shared = is_postgres(address)
         if self.shared:
-            _require_psycopg()
+            postgres.require_driver()
         self._engine = create_engine(
             "postgresql+psycopg://" if self.shared else "sqlite://",
-            creator=partial(_connect_to_postgres if self.shared else _connect_to_sqlite, address),
+            creator=partial(postgres.connect, address, patience)
+            if self.shared
+            else partial(_connect_to_sqlite, address),
             poolclass=QueuePool,
             pool_size=KEPT_CONNECTIONS,
             max_overflow=-1,
@@ -132,9 +148,10 @@ class Database:
                 yield connection
                 connection.commit()
         except DBAPIError as error:
-            raise Unavailable(
-                f"The ledger is unavailable ({str(error.orig).strip().splitlines()[0]})."
-            ) from error
+            cause = str(error.orig).strip().partition("\n")[0]
+            cause = postgres.without_password(cause, str(self.address)) if self.shared else cause
+            # The driver's own error may hold the password too.
+            raise Unavailable(f"The ledger is unavailable ({cause}).") from None
 
     @contextmanager
     def reading(self) -> Iterator[Reader]:
@@ -197,32 +214,6 @@ class Database:
         """Copies an SQLite ledger as it is at one moment, while others write."""
         with self._connection() as connection:
             connection.execute(text("VACUUM INTO :path"), {"path": str(path)})
-
-
-def _require_psycopg() -> None:
-    try:
-        import psycopg  # noqa: F401
-    except ImportError as error:
-        raise InputError("PostgreSQL needs the extra postgres: pip install '.[postgres]'.") from error
-
-
-def _connect_to_postgres(address: Any) -> Any:
-    import psycopg
-
-    connection = psycopg.connect(
-        address,
-        autocommit=True,
-        prepare_threshold=None,
-        connect_timeout=2,
-        tcp_user_timeout=1000 * WAIT_SECONDS,
-        keepalives_idle=5,
-    )
-    connection.execute(
-        f"SET lock_timeout = '{WAIT_SECONDS}s';"
-        "SELECT set_config('synchronous_commit', 'on', false) "
-        "WHERE current_setting('synchronous_commit') = 'off'"
-    )
-    return connection
 
 
 def _connect_to_sqlite(path: Any) -> Any:

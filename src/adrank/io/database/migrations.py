@@ -24,6 +24,7 @@ from adrank.io.schema import free_name
 _STAND_IN = "\x1f"
 _BUDGETS_1 = sql.table("budgets", *map(sql.column, ("campaign", "daily", "total")))
 _VIEWS_1 = sql.table("views", *map(sql.column, ("viewer", "ad", "day", "count", "cap", "seq")))
+_NEW_SUMS_2 = ("believed_clicks", "viewed_clicks")
 # A token lasts a day, so it may still be billed against either of this many days.
 _OPEN_DAYS = 2
 
@@ -51,9 +52,13 @@ def _to_format_2(connection: Connection, operations: Operations) -> None:
         ("counters", "catalog_seq", sql.BigInteger, "0"),
         ("edits", "text_seq", sql.BigInteger, "0"),
         ("entries", "from_balance", sql.BigInteger, "0"),
+        *((table, name, sql.BigInteger, "0") for table in ("totals", "unsummed") for name in _NEW_SUMS_2),
     ):
         operations.add_column(table, sql.Column(name, kind, nullable=False, server_default=default))
     schema.metadata.create_all(connection)
+    for index in schema.entries.indexes:
+        index.create(connection)
+    _move_repeat_windows(connection)
     connection.execute(schema.counters.update().values(catalog_seq=schema.counters.c.seq))
     for view in views:
         view["subject"] = as_signed(key_of(view.pop("ad")))
@@ -65,6 +70,18 @@ def _to_format_2(connection: Connection, operations: Operations) -> None:
 def _insert(connection: Connection, table: sql.Table, rows: list[dict[str, Any]]) -> None:
     if rows:
         connection.execute(table.insert(), rows)
+
+
+def _move_repeat_windows(connection: Connection) -> None:
+    """Format 1 kept who had clicked which ad in `seen`, under a "c" and a hash of 16 bytes."""
+    seen = schema.seen
+    is_click = (seen.c.key >= b"c") & (seen.c.key < b"d") & (sql.func.length(seen.c.key) == 17)
+    rows = [
+        {"key": key, "tally": msgspec.msgpack.encode({"expiries": [expires]}), "expires": expires}
+        for key, expires in connection.execute(sql.select(seen).where(is_click))
+    ]
+    _insert(connection, schema.tallies, rows)
+    connection.execute(seen.delete().where(is_click))
 
 
 def _recount_spend(connection: Connection) -> None:

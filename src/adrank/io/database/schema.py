@@ -49,6 +49,10 @@ edits = Table(
     _needed("text_seq", BigInteger, "0"),  # the last edit after which the ad had to be indexed again
     Index("edits_seq", "seq"),
 )
+# What an ad said until it was changed or removed. A row is kept for as long as the log reaches back.
+ad_versions = Table(
+    "ad_versions", metadata, _key("until", Double), _key("ad"), _needed("fields", LargeBinary)
+)
 # Where the links of removed ads lead.
 retired = Table("retired", metadata, _key("ad"), _needed("url"), _needed("expires", Double))
 advertisers = _followed(
@@ -95,6 +99,8 @@ entries = Table(
     _needed("note"),  # why a click was not billed or was credited, or the order's id
     _needed("from_balance", BigInteger, "0"),  # how much of `charged` a prepaid balance paid
 )
+_IS_CREDIT = entries.c.kind == "credit"
+Index("entries_credited", entries.c.time, sqlite_where=_IS_CREDIT, postgresql_where=_IS_CREDIT)
 transfers = Table(
     "transfers",
     metadata,
@@ -129,11 +135,13 @@ MEASURES = {
     "conversions": BigInteger,
     "conversion_value": Double,
 }
+# Reports leave these out. They count the clicks that passed the limits, and those of them with an impression.
+SUMS = MEASURES | {"believed_clicks": BigInteger, "viewed_clicks": BigInteger}
 totals = Table(
     "totals",
     metadata,
     *map(_key, OWNERS),
-    *(_needed(name, kind) for name, kind in MEASURES.items()),
+    *(_needed(name, kind, "0") for name, kind in SUMS.items()),
     sqlite_with_rowid=False,
 )
 # What has yet to be added to the totals. Appending touches one page, and adding touches one for each row.
@@ -148,7 +156,7 @@ traffic = Table(
     _needed("predicted_clicks", Double),
 )
 
-# Pruned once they expire. `seen` holds impressions, orders, and who clicked which ad lately.
+# Pruned once they expire. `seen` holds impressions and orders, and `tallies` who clicked which ad lately.
 seen = Table(
     "seen",
     metadata,
@@ -156,6 +164,24 @@ seen = Table(
     _needed("expires", Double),
     Index("seen_expires", "expires"),
     sqlite_with_rowid=False,
+)
+tallies = Table(
+    "tallies",
+    metadata,
+    _key("key", LargeBinary),
+    _needed("tally", LargeBinary),
+    _needed("expires", Double),
+    Index("tallies_expires", "expires"),
+    sqlite_with_rowid=False,
+)
+# What each worker has set aside, for a campaign or an advertiser whose money is running out.
+reservations = _followed(
+    "reservations",
+    _key("kind"),
+    _key("subject", BigInteger),
+    _key("issuer", BigInteger),
+    _needed("amount", Double),
+    _needed("time", Double),
 )
 views = Table(
     "views",

@@ -65,7 +65,13 @@ async def put_ad(request: ApiRequest, id: FromPath[str], data: JSONBody[Ad]) -> 
     fields = decode_body(await request.body(), dict[str, Any])
     check_same_id("ad_id", fields.pop("ad_id", None), ad_id)
     kinds = _feature_kinds(request.worker)
-    ad = await request.edit(lambda: editing.put_ad(request.worker.store, ad_id, read_changes(fields, kinds)))
+    worker = request.worker
+
+    def change() -> TableRow:
+        changes = read_changes(fields, kinds, worker.state.calendar.zone)
+        return editing.put_ad(worker.store, ad_id, changes, worker.settings.clock())
+
+    ad = await request.edit(change)
     return _written(ad_id, ad, kinds)
 
 

@@ -115,8 +115,10 @@ async def put_campaign(
     check_same_id("campaign_id", data.campaign_id, named.campaign)
     values = {column: getattr(data, field) for field, column in CAMPAIGN_COLUMNS.items()}
     fields = {column: value for column, value in values.items() if value is not UNSET}
-    database = request.worker.state.database
-    campaign = await request.edit(lambda: editing.put_campaign(database, named, read_changes(fields, {})))
+    state = request.worker.state
+    campaign = await request.edit(
+        lambda: editing.put_campaign(state.database, named, read_changes(fields, {}, state.calendar.zone))
+    )
     return await request.read(lambda reader: _views(request.worker, reader, [campaign])[0])
 
 

@@ -104,7 +104,7 @@ def next_cursor(ids: list[str], limit: int) -> str | None:
 def describe_problem(worker: Worker, error: Exception) -> tuple[Problem, int, dict[str, str]]:
     """Returns the body, the status and the headers of the answer to an error."""
     if isinstance(error, Unavailable):
-        worker.metrics.overloaded.inc()
+        worker.metrics.count("unavailable")
         return Problem(f"{error} Send it again."), 503, {"Retry-After": "1"}
     if not isinstance(error, HTTPException):
         return Problem(str(error)), 400, {}

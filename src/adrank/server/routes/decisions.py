@@ -9,12 +9,12 @@ from litestar.types import HTTPScope, Receive, Send
 from adrank.core.errors import InputError, Unavailable
 from adrank.decision.request import Decision
 from adrank.server.journal import ServedRequest
-from adrank.server.routes.common import ApiRequest, Problem, decode_body, describe_problem, require_key
+from adrank.server.routes.common import ApiRequest, decode_body, describe_problem, require_key
+from adrank.server.routes.direct import Answer
 from adrank.server.settings import MAX_RANK_BYTES
 from adrank.server.worker import Worker
 
 RANK_PATH = "/v1/rank"
-_JSON = (b"content-type", b"application/json")
 
 
 @post(RANK_PATH, summary="Decide a request", status_code=200, request_max_body_size=MAX_RANK_BYTES)
@@ -34,19 +34,14 @@ async def preview(request: ApiRequest, data: JSONBody[ServedRequest]) -> Decisio
 
 async def rank_directly(worker: Worker, scope: HTTPScope, receive: Receive, send: Send) -> None:
     """Answers as `rank` does, without the framework, which would add a third to a decision's time."""
-    answer: Decision | Problem
     try:
         require_key(worker, scope["headers"])
-        answer = await worker.decisions.rank(decode_body(await _read_body(receive), ServedRequest))
-        status = 200
-        headers = []
+        decision = await worker.decisions.rank(decode_body(await _read_body(receive), ServedRequest))
+        answer = Answer(200, msgspec.json.encode(decision), "application/json")
     except (HTTPException, InputError, Unavailable) as error:
-        answer, status, named = describe_problem(worker, error)
-        headers = [(name.lower().encode(), value.encode()) for name, value in named.items()]
-    body = msgspec.json.encode(answer)
-    headers += (_JSON, (b"content-length", b"%d" % len(body)))
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body, "more_body": False})
+        problem, status, headers = describe_problem(worker, error)
+        answer = Answer(status, msgspec.json.encode(problem), "application/json", headers)
+    await answer.send(send)
 
 
 async def _read_body(receive: Receive) -> bytes:

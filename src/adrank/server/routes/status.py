@@ -28,13 +28,13 @@ class Health(Struct):
 @get("/health", summary="Whether it serves")
 async def health(request: ApiRequest) -> Health:
     """A worker listens only once it is warm. It serves on while it is degraded."""
-    failing = sorted(request.worker.troubles)
+    failing = sorted(request.worker.board.troubles())
     return Health("degraded" if failing else "ok", request.worker.loaded.engines[0].name, failing)
 
 
 @get("/metrics", summary="Prometheus metrics", media_type="text/plain; version=0.0.4")
 async def metrics(request: ApiRequest) -> bytes:
-    return await asyncio.to_thread(request.worker.metrics.text)
+    return request.worker.metrics.text()
 
 
 @get("/openapi.json", include_in_schema=False)
@@ -56,7 +56,7 @@ async def summary(request: ApiRequest) -> dict[str, Any]:
         "share": worker.loaded.deployment.share,
         "refused": worker.state.read("models.json", Models).refused,
         "time_zone": calendar.zone.key,
-        "troubles": worker.troubles,
+        "troubles": worker.board.troubles(),
     }
 
 
