@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,8 +30,12 @@ MAX_COUNT = 10**12
 
 def stripped(values: pl.Series) -> pl.Series:
     """Removes the spaces around text. An empty cell, or an ad platform's `--`, becomes null."""
-    if values.dtype in (pl.Categorical, pl.Enum, pl.Binary, pl.Null):
+    if values.dtype in (pl.Categorical, pl.Enum, pl.Null):
         values = values.cast(pl.String)
+    if values.dtype == pl.Binary:
+        # Some writers store text as bytes. Other bytes, such as an image, stay as they are.
+        with suppress(pl.exceptions.PolarsError):
+            values = values.cast(pl.String)
     if values.dtype == pl.String:
         text = pl.first().str.strip_chars()
         return values.to_frame().select(pl.when(~text.is_in(["", "--"])).then(text)).to_series()
@@ -62,6 +67,9 @@ class Cells:
 
     def as_text(self) -> pl.Series:
         values = self.values
+        if values.dtype == pl.Binary:
+            remedy = "Export the column as UTF-8 text, or leave it out with --ignore."
+            self.refuse(values.is_not_null(), "is in a column of bytes that are not text", remedy)
         if values.dtype.is_nested() or values.dtype == pl.Object:
             self.refuse(
                 values.is_not_null(),
@@ -82,17 +90,29 @@ class Cells:
             exact_below = 2.0 ** (24 if self.values.dtype == pl.Float32 else 53)
             self.refuse(self.values.abs() >= exact_below, "is an id that lost digits as a float", remedy)
         text = self.as_text()
+        self.refuse_rounded_numbers()
         if text.str.contains("+", literal=True).any():
             self.refuse(
                 text.str.contains(r"^\d(\.\d+)?[Ee]\+\d+$"), "is an id that a spreadsheet rounded", remedy
             )
         return text
 
+    def refuse_rounded_numbers(self) -> None:
+        """Refuses the ids that a sheet stored as numbers, if they were too long to keep every digit."""
+        if self.table.rounded_numbers and self.values.dtype == pl.String:
+            numbers = self.values.cast(pl.Float64, strict=False).abs()
+            self.refuse(
+                numbers.is_in(self.table.rounded_numbers),
+                "is an id that a spreadsheet rounded, as it keeps 15 digits of a number",
+                "Format the column as text, and fill it again from the source.",
+            )
+
     def as_list(self) -> pl.Series:
         """Returns each cell's distinct items, in the order that they were written."""
         if isinstance(self.values.dtype, pl.List | pl.Array) and not self.values.dtype.inner.is_nested():
             lists = self.values.cast(pl.List(pl.String))
         else:
+            self.refuse_rounded_numbers()
             # A list that pandas or JSON wrote into a cell, or text split on |.
             text = pl.first()
             unquoted = pl.element().str.slice(1).str.head(-1)
@@ -140,6 +160,16 @@ class Cells:
         )
         return (amounts * MICROS).round().cast(pl.Int64)
 
+    def as_money_or_blank(self) -> pl.Series:
+        """Returns micros, where only a blank cell means none, so that `N/A` cannot lift a budget."""
+        amounts = self.as_money()
+        self.refuse(
+            self.values.is_not_null() & (amounts.is_null() | (self.values.dtype == pl.Boolean)),
+            "is not an amount of money",
+            "Write the amount, or leave the cell empty if there is none.",
+        )
+        return amounts
+
     def feature_kind(self) -> ColumnKind | None:
         """Guesses what a column outside the schema holds. Returns None if it cannot be a feature."""
         values = self.values.drop_nulls()
@@ -147,7 +177,7 @@ class Cells:
         if isinstance(dtype, pl.List | pl.Array):
             inner = dtype.inner
             return None if inner.is_nested() or inner.is_float() else "list"
-        if values.is_empty() or dtype.is_nested() or dtype == pl.Object:
+        if values.is_empty() or dtype.is_nested() or dtype in (pl.Object, pl.Binary):
             return None
         if _ID_HEADER.search(self.header) or dtype == pl.Boolean:
             return "category"

@@ -11,6 +11,7 @@ from adrank.io.raw import ROW
 from adrank.io.schema import CAMPAIGN_KINDS, is_active, plain_name
 
 MAX_POSITION = 1_000_000
+_STATUS_REMEDY = "Write active or paused. If the column is something else, rename it or pass --ignore for it."
 
 
 def _first_offender(frame: Frame, wrong: pl.Expr, problem: str) -> str | None:
@@ -125,8 +126,20 @@ def status_is_understood(ads: Frame) -> None:
     for name in sorted({"status", "campaign_status"}.intersection(ads.values.columns)):
         statuses = ads.values[name].drop_nulls().unique()
         unknown = [status for status in statuses if is_active(status) is None]
-        remedy = "Write active or paused. If the column is something else, rename it or pass --ignore for it."
-        _refuse(ads, pl.col(name).is_in(unknown), f"the {name} {{{name}!r}} is not understood", remedy)
+        _refuse(
+            ads, pl.col(name).is_in(unknown), f"the {name} {{{name}!r}} is not understood", _STATUS_REMEDY
+        )
+
+
+def logged_status_is_understood(ads: pl.DataFrame, log_name: str) -> None:
+    """Checks the last status that a log gave each ad, for when the log's ads are the ones to serve."""
+    if "status" in ads:
+        first_of_each = ads.drop_nulls("status").unique("status", keep="first", maintain_order=True)
+        for ad_id, status in first_of_each.select("ad_id", "status").rows():
+            if is_active(status) is None:
+                raise InputError(
+                    f"{log_name}: the status {status!r} of ad {ad_id!r} is not understood. {_STATUS_REMEDY}"
+                )
 
 
 def campaign_has_one_of_each_term(ads: Frame) -> None:

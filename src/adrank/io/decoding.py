@@ -5,32 +5,54 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from adrank.core.errors import InputError
+from adrank.io import limits
 
 # These are all that spreadsheets write. An encoding missing here would be garbled silently.
 ENCODINGS = [
     *["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman", "cp850"],
-    *["cp874", "cp932", "cp949", "gb18030", "big5hkscs", "euc_jis_2004"],
+    *["cp874", "cp932", "cp949", "gb18030", "big5hkscs", "euc_jis_2004", "iso8859-2"],
     *(f"cp{page}" for page in range(1250, 1259)),
 ]
+# The detector is sure if its first choice scores this many times any that reads the text differently.
+_SURE_LEAD = 1.3
+_CHUNK_BYTES = 1_000_000
 _GZIP_MAGIC = b"\x1f\x8b"
 _MARKUP = re.compile(r"<(!doctype|html|head|body|title|p|div|h1)[\s>]", re.I)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+class _CountedFile:
+    """Counts the bytes that are read from a file, since a pipe can tell neither its size nor its position."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self.bytes_read = 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self.file.read(size)
+        self.bytes_read += len(data)
+        return data
+
+
+def _chunks(path: Path, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
+    """Yields a file's bytes, unpacked if it is gzipped."""
     try:
         with path.open("rb") as file:
-            if file.peek(2).startswith(_GZIP_MAGIC):
-                with gzip.GzipFile(fileobj=file) as unzipped:
-                    yield unzipped
-            else:
-                yield file
+            if not file.peek(2).startswith(_GZIP_MAGIC):
+                yield from iter(partial(file.read, size), b"")
+                return
+            packed: Any = _CountedFile(file)
+            with gzip.GzipFile(fileobj=packed, mode="rb") as unzipped:
+                while chunk := unzipped.read(size):
+                    remedy = "If it is not mostly blank or repeated, unpack it first."
+                    limits.check_expansion(unzipped.tell(), packed.bytes_read, str(path), remedy)
+                    yield chunk
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(
@@ -39,8 +61,34 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def read_bytes(path: Path) -> bytes:
-    with _opened(path) as file:
-        return file.read()
+    return b"".join(_chunks(path))
+
+
+def _byte_blocks(path: Path, size: int) -> Generator[bytes]:
+    """Yields about `size` bytes at a time, or all if it is negative, and refuses an endless line."""
+    chunks = []
+    block_bytes = 0
+    line_bytes = 0
+    for chunk in _chunks(path, size if 0 < size < _CHUNK_BYTES else _CHUNK_BYTES):
+        line_bytes = 0 if b"\n" in chunk or b"\r" in chunk else line_bytes + len(chunk)
+        if line_bytes > limits.MAX_LINE_BYTES:
+            raise InputError(
+                f"{path}: a line is over {limits.MAX_LINE_BYTES:,} bytes long. Put each row on its own line."
+            )
+        chunks.append(chunk)
+        block_bytes += len(chunk)
+        if 0 < size <= block_bytes:
+            yield _drained(chunks)
+            block_bytes = 0
+    if chunks:
+        yield _drained(chunks)
+
+
+def _drained(chunks: list[bytes]) -> bytes:
+    """Joins chunks and empties their list, so that a block is in memory only once."""
+    block = b"".join(chunks)
+    chunks.clear()
+    return block
 
 
 def text_blocks(path: Path, encoding: str | None, size: int = -1) -> Iterator[tuple[str, str]]:
@@ -48,8 +96,8 @@ def text_blocks(path: Path, encoding: str | None, size: int = -1) -> Iterator[tu
 
     Every line end becomes a plain newline.
     """
-    with _opened(path) as file:
-        data = file.read(size)
+    with closing(_byte_blocks(path, size)) as blocks:
+        data = next(blocks, b"")
         if not data:
             return
         encoding = encoding or _detect_encoding(data, path)
@@ -60,7 +108,7 @@ def text_blocks(path: Path, encoding: str | None, size: int = -1) -> Iterator[tu
             byte_order_mark = "\ufeff"
             partial_line = ""
             while data:
-                next_data = file.read(size)
+                next_data = next(blocks, b"")
                 text = newline_decoder.decode(data, final=not next_data).removeprefix(byte_order_mark)
                 text = partial_line + text
                 end = text.rfind("\n") + 1 if next_data else len(text)
@@ -78,11 +126,23 @@ def text_blocks(path: Path, encoding: str | None, size: int = -1) -> Iterator[tu
 def _detect_encoding(data: bytes, path: Path) -> str:
     import chardet
 
-    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)["encoding"]
+    best, *others = chardet.detect_all(
+        data, ignore_threshold=True, max_bytes=len(data), include_encodings=ENCODINGS
+    )
+    encoding = best["encoding"]
     if encoding is None:
         raise InputError(
             f"{path}: this is not text. Give CSV, TSV, Parquet, JSON Lines or xlsx, with its extension."
         )
+    for other in others:
+        rival = other["encoding"]
+        is_close = other["confidence"] * _SURE_LEAD > best["confidence"]
+        if rival and is_close and data.decode(rival, "replace") != data.decode(encoding, "replace"):
+            raise InputError(
+                f"{path}: it is not UTF-8, and its encoding is unclear: {encoding} and {rival} fit about as "
+                "well. Save it as UTF-8, or name its encoding with --encoding, such as cp1252 (Western "
+                "Europe and the Americas), cp1250 or latin2 (Central Europe), or cp932 (Japan)."
+            )
     return encoding
 
 

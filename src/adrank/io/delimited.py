@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from adrank.core.errors import InputError
+from adrank.io import limits
 from adrank.io.raw import HEADER_WITHIN_ROWS, HeaderScore, RawTable, filled_rows, header_row, with_header
 
 # This bounds the search for the start of a row that a block ends inside.
@@ -51,8 +52,11 @@ def read_csv(blocks: Iterator[tuple[str, str]], place: str, score: HeaderScore) 
             sample = "".join(islice(_lines(text), 2 * HEADER_WITHIN_ROWS))[:100_000]
             delimiter = _delimiter_of(sample, score)
             top = _top_rows(text, delimiter)
+            limits.check_columns(max(map(len, top)), place)
             header_index = header_row(top, score)
             header = top[header_index]
+            if not header:
+                raise InputError(f"{place}: its first {len(top)} rows are blank. Remove them.")
             title_rows = filled_rows(top[:header_index])
             body_start = _length_of_rows(text, delimiter, header_index + 1)
             first_row = header_index + 2
@@ -63,6 +67,8 @@ def read_csv(blocks: Iterator[tuple[str, str]], place: str, score: HeaderScore) 
             raise InputError(
                 f"{place}, line {line}: there is a NUL character, so the file is damaged. Export it again."
             )
+        lines = text.count("\n")
+        limits.check_text_cells(lines, len(header), len(text) - lines, place)
         cells = _cells(text[body_start:], delimiter, len(header), first_row, place)
         yield RawTable(
             place=place,
@@ -142,10 +148,24 @@ def _quotes_are_regular(body: str, delimiter: str) -> bool:
     return '"' not in re.sub(f'"(?<!{inside}")[^"]*+(?:""[^"]*+)*+"(?!{inside})', "", body)
 
 
+def _with_leading_quotes_kept(body: str, delimiter: str) -> str:
+    """Encloses each cell that only begins with a quoted word, as `"Nordic" wall lamp` does."""
+    inside = f"[^{delimiter}\n]"
+    plain = f'[^"{delimiter}\n]*+'
+    enclosed = f'"[^"]*+(?:""[^"]*+)*+" *+(?!{inside})'
+    paired_quotes = f'(?:"{plain}"{plain})++(?!{inside})'
+
+    def enclose(cell: re.Match[str]) -> str:
+        return '"' + cell[1].replace('"', '""') + '"' if cell[1] else cell[0]
+
+    return re.sub(f"(?<!{inside}) *+(?:{enclosed}|({paired_quotes}))", enclose, body)
+
+
 def _tidied(body: str, delimiter: str, width: int, first_row: int, place: str) -> str:
     """Rewrites the rows with regular quotes and no empty cells past the header's."""
     out = io.StringIO()
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
+    body = _with_leading_quotes_kept(body, delimiter)
     body = re.sub(f'" +(?=[{delimiter}\n])', '"', body)
     row = first_row
     try:

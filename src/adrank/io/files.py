@@ -2,17 +2,23 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import polars as pl
 
 from adrank.core.errors import InputError
+from adrank.io import limits
 from adrank.io.decoding import read_bytes, text_blocks
 from adrank.io.delimited import read_csv
-from adrank.io.raw import HEADER_WITHIN_ROWS, ROW, HeaderScore, RawTable, filled_rows, header_row, with_header
+from adrank.io.json_lines import read_json_lines
+from adrank.io.partitions import scan_partitioned, with_partitions
+from adrank.io.raw import ROW, HeaderScore, RawTable
+from adrank.io.sheets import read_sheets
 
 # A source is a path, a data frame, or a list of them.
 type Source = Any
@@ -48,6 +54,8 @@ def raw_pieces(
         for table in tables:
             table.continued = table.place == previous_place
             previous_place = table.place
+            if isinstance(single_source, Path):
+                table.frame = with_partitions(table.frame, single_source)
             yield table
 
 
@@ -124,15 +132,17 @@ def _read_file(path: Any, score: HeaderScore, encoding: str | None, rows: int | 
         if file_format == "parquet":
             yield from _slices(_scan_parquet(path), place, file_format, rows)
         elif file_format == "xlsx":
-            yield from _read_sheets(fastexcel.read_excel(read_bytes(path)), place, score)
+            yield from read_sheets(read_bytes(path), place, score)
         elif file_format == "jsonl":
-            yield from _read_json_lines(_nonempty_blocks(path, encoding, rows), place)
+            yield from read_json_lines(_nonempty_blocks(path, encoding, rows), place)
         else:
             yield from read_csv(_nonempty_blocks(path, encoding, rows), place, score)
     except (
         pl.exceptions.PolarsError,
         pl.exceptions.PanicException,
         fastexcel.FastExcelError,
+        BadZipFile,
+        zlib.error,
         OSError,
     ) as error:
         raise InputError(
@@ -141,10 +151,16 @@ def _read_file(path: Any, score: HeaderScore, encoding: str | None, rows: int | 
 
 
 def _scan_parquet(path: Any) -> pl.LazyFrame:
+    if is_url(path):
+        return scan_partitioned(path)
     # A pipe or a gzipped file cannot be scanned in place.
-    can_scan = is_url(path) or (path.is_file() and path.suffix.lower() != ".gz")
+    can_scan = path.is_file() and path.suffix.lower() != ".gz"
     source = path if can_scan else read_bytes(path)
-    return pl.scan_parquet(source, glob=is_url(path), hive_partitioning=False)
+    frame = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+    cells = frame.select(pl.len()).collect().item() * len(frame.collect_schema())
+    size = path.stat().st_size if can_scan else len(source)
+    limits.check_expansion(cells, size, str(path), "Remove its repeated and empty rows, or save it as CSV.")
+    return frame
 
 
 def _nonempty_blocks(path: Path, encoding: str | None, rows: int | None) -> Iterator[tuple[str, str]]:
@@ -154,34 +170,3 @@ def _nonempty_blocks(path: Path, encoding: str | None, rows: int | None) -> Iter
     if not text.strip():
         raise InputError(f"{path}: the file is empty. Export it again.")
     return chain([(text, encoding)], blocks)
-
-
-def _read_json_lines(blocks: Iterator[tuple[str, str]], place: str) -> Iterator[RawTable]:
-    row = 1
-    for text, encoding in blocks:
-        if text.strip():
-            frame = pl.read_ndjson(text.encode(), infer_schema_length=None)
-            yield RawTable(
-                place=place, frame=frame.with_row_index(ROW, row), format="jsonl", encoding=encoding
-            )
-            row += frame.height
-
-
-def _read_sheets(book: Any, place: str, score: HeaderScore) -> list[RawTable]:
-    """Reads every sheet whose header fits as well as the best one's."""
-    tables = []
-    for name in book.sheet_names:
-        cells = pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string"))
-        if not cells.height:
-            continue
-        top = [[cell or "" for cell in row] for row in cells.head(HEADER_WITHIN_ROWS).rows()]
-        header_index = header_row(top, score)
-        sheet = place if len(book.sheet_names) == 1 else f"{place}, sheet {name}"
-        body = cells[header_index + 1 :]
-        frame = with_header(body, top[header_index], first_row=header_index + 2, place=sheet)
-        title_rows = filled_rows(top[:header_index])
-        tables.append(RawTable(place=sheet, frame=frame, format="xlsx", title_rows=title_rows))
-    if not tables:
-        raise InputError(f"{place}: the workbook is empty. Export it again.")
-    best = max(score(table.headers) for table in tables)
-    return [table for table in tables if score(table.headers) == best]

@@ -10,8 +10,9 @@ import polars as pl
 from adrank.core.errors import InputError
 from adrank.core.threads import thread_map
 from adrank.io.cells import PARSERS, Cells
-from adrank.io.data_rows import data_columns
+from adrank.io.data_rows import data_rows
 from adrank.io.files import Source, read_raw
+from adrank.io.match_types import with_negatives
 from adrank.io.raw import ROW, RawTable
 from adrank.io.schema import (
     ADS,
@@ -92,25 +93,28 @@ def understand(
     needed = [name for name in schema.needed if name not in optional]
     files = []
     columns_by_file = []
+    negatives = []
     set_aside: list[dict[str, Any]] = []
     for table in tables:
         names = our_names(schema, table.headers, reading, table.place)
         files.append(_describe_file(table, names, schema))
-        columns, rows_set_aside = data_columns(table, names, schema, needed)
-        columns_by_file.append(columns)
-        set_aside += rows_set_aside
+        rows = data_rows(table, names, schema, needed)
+        columns_by_file.append(rows.columns)
+        negatives.append(rows.negatives)
+        set_aside += rows.set_aside
     features, left_out = _choose_features(columns_by_file, schema, reading)
     kinds = _kinds_to_parse(columns_by_file, schema, features, reading)
 
     values = []
     written = []
     for file_index, columns in enumerate(columns_by_file):
-        parsed = _parse_columns(columns, kinds, needed)
+        parsed = _parse_columns(columns, kinds, needed, schema)
         row_numbers = next(iter(columns.values())).table.frame[ROW]
         file_column = pl.lit(file_index, pl.UInt32).alias(FILE)
         values.append(pl.DataFrame([row_numbers, *parsed]).with_columns(file_column))
         written.append(_as_written(columns, parsed, kinds))
     all_values = pl.concat(values, how="diagonal")
+    all_values = with_negatives(all_values, pl.concat(negatives, how="diagonal"), tables[0].place)
     frame = Frame(
         schema=schema,
         values=all_values,
@@ -199,18 +203,20 @@ def _kinds_to_parse(
 
 
 def _parse_columns(
-    columns: dict[str, Cells], kinds: dict[str, ColumnKind], needed: list[str]
+    columns: dict[str, Cells], kinds: dict[str, ColumnKind], needed: list[str], schema: Schema
 ) -> list[pl.Series]:
     """Parses the columns of one file that have a kind, and refuses a needed one that has gaps."""
     names = [name for name in columns if name in kinds]
-    parsed = thread_map(lambda name: _parse(name, columns[name], kinds[name]).alias(name), names)
+    parsed = thread_map(lambda name: _parse(name, columns[name], kinds[name], schema).alias(name), names)
     for name, values in zip(names, parsed, strict=True):
         if name in needed:
             columns[name].refuse(values.is_null(), f"stands where {name} is needed", "Correct it.")
     return parsed
 
 
-def _parse(name: str, cells: Cells, kind: ColumnKind) -> pl.Series:
+def _parse(name: str, cells: Cells, kind: ColumnKind, schema: Schema) -> pl.Series:
+    if kind == "money" and schema is ADS:
+        return cells.as_money_or_blank()
     if kind != "time":
         return PARSERS[kind](cells)
     return as_end(cells) if name in ("end", "campaign_end") else as_time(cells)
@@ -224,4 +230,5 @@ def _as_written(
     for values in parsed:
         if kinds[values.name] in ("id", "count", "click"):
             written[values.name] = values
-    return pl.DataFrame(written)
+    # Not every format that these may be written to can hold bytes.
+    return pl.DataFrame(written).with_columns(pl.col(pl.Binary).bin.encode("hex"))

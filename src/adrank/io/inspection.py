@@ -98,13 +98,14 @@ def _schema_of(table: RawTable, reading: ReadOptions) -> Schema:
     """Guesses which kind of table this is, from the columns of each schema that its headers could be."""
     matches = {schema.name: candidates_for(schema, table.headers, reading).keys() for schema in SCHEMAS}
     log_columns = matches["log"]
+    log_headers = {name: headers[0] for name, headers in candidates_for(LOG, table.headers, reading).items()}
     if len(matches["judgments"]) == len(JUDGMENTS.needed) and "click" not in log_columns:
         return JUDGMENTS
     if {"source", "target"} <= matches["graph"] and "ad_id" not in log_columns:
         return GRAPH
     if set(ACTIONS.needed) <= matches["actions"] and not log_columns & {"ad_id", "click"}:
         return ACTIONS
-    if log_columns & {"request_id", "position"} or is_report(log_columns):
+    if log_columns & {"request_id", "position"} or is_report(log_headers):
         return LOG
     describes_ads = {"title", "description"} & matches["ads"] and "ad_id" in matches["ads"]
     if "click" in log_columns and not describes_ads:

@@ -23,6 +23,7 @@ class RawTable:
     encoding: str | None = None
     delimiter: str | None = None
     title_rows: list[int] = field(default_factory=list)  # the filled rows above the header
+    rounded_numbers: list[float] = field(default_factory=list)  # those that a sheet could not hold exactly
     continued: bool = False  # whether it goes on from the last piece of its file
 
     @property

@@ -87,7 +87,7 @@ _HIERARCHY_SYNONYMS = {
     "account_id": "account / account_name",
     "campaign_id": "campaign / campaign_name",
     "ad_group_id": "ad_group / ad_group_name",
-    "keywords": "keyword search_keyword / targeting",
+    "keywords": "keyword search_keyword / targeting / keyword_text",
 }
 
 LOG = Schema(
@@ -133,6 +133,7 @@ ADS = Schema(
         "url": "final_url landing_page / link",
         "image_url": "image_link",
         "categories": "category / genres",
+        "status": "ad_status / keyword_status",
         "start": "start_date",
         "end": "end_date",
         "campaign_start": "campaign_start_date",
@@ -215,8 +216,18 @@ SCHEMAS = [LOG, ADS, USERS, PAGES, JUDGMENTS, DOCUMENTS, TAXONOMY, GRAPH, ACTION
 _ACTIVE = "active enabled eligible live running serving delivering approved published on true yes 1"
 _NOT_ACTIVE = (
     "paused inactive disabled removed deleted archived ended expired completed stopped suspended draft "
-    "pending disapproved rejected not off false no 0"
+    "pending disapproved rejected not non off false no 0 hold held pause halted frozen blocked banned closed "
+    "cancelled canceled finished exhausted deactivated ineligible unapproved unpublished offline review"
 )
+# These may stand beside a word for active, as in `Eligible (limited)`. Any other word may undo it.
+_STATUS_QUALIFIERS = (
+    "ad group campaign keyword status is now currently and limited by budget learning labeled"
+)
+
+# An ad platform's report has no ad ids. These columns stand for the ad there.
+REPORT_ID_COLUMNS = ("campaign_id", "ad_group_id", "keywords")
+# A report with none of them is about one ad, which gets this id.
+REPORT_AD_ID = "report"
 
 _OUTCOME = re.compile(
     r"(^|_)(clicks?|clicked|impr|imps|impressions?|ctr|cvr|cpc|cpa|cpm|costs?|spend|spent|conv|conversions?"
@@ -244,7 +255,11 @@ def is_active(status: str) -> bool | None:
     words = set(plain_name(status).split("_"))
     if words.intersection(_NOT_ACTIVE.split()):
         return False
-    if words.intersection(_ACTIVE.split()):
+    # Some shops write -1 for a draft.
+    if status.strip() == "-1":
+        return False
+    deciding_words = words.difference(_STATUS_QUALIFIERS.split())
+    if deciding_words and deciding_words.issubset(_ACTIVE.split()):
         return True
     return None
 
@@ -309,14 +324,19 @@ def our_names(schema: Schema, headers: list[str], reading: ReadOptions, place: s
     return names
 
 
-def is_report(columns: Iterable[str]) -> bool:
-    """Returns whether these are the columns of an ad platform's search-term report.
+def is_report(headers: Mapping[str, str]) -> bool:
+    """Returns whether these headers, by our column names, are those of an ad platform's search-term report.
 
     Such a report names no ad: its ad is the campaign, ad group and keyword together.
     """
-    names = set(columns)
-    has_parent = "campaign_id" in names or "ad_group_id" in names
-    return "ad_id" not in names and {"query", "impressions"} <= names and has_parent
+    if "ad_id" in headers or "query" not in headers:
+        return False
+    has_ad_column = any(name in headers for name in REPORT_ID_COLUMNS)
+    if "impressions" in headers:
+        return has_ad_column or "request_id" not in headers
+    # A report to predict has no outcomes. A log of single impressions has to name its ads.
+    is_impression_log = any(name in headers for name in ("click", "request_id", "position", "user_id"))
+    return not is_impression_log and (has_ad_column or "term" in plain_name(headers["query"]))
 
 
 def check_names_used(reading: ReadOptions, headers: Iterable[str]) -> None:

@@ -9,6 +9,7 @@ import polars as pl
 
 from adrank.core.calendar import DAY
 from adrank.io.cells import Cells
+from adrank.io.compact_times import compact_times
 
 _MIXED = "is not in the format of the column's other times"
 _REMEDY = "Write every time in one format, such as 2026-03-14T09:15:02Z."
@@ -60,7 +61,7 @@ def _seconds(times: pl.Series) -> pl.Series:
 
 
 def _from_numbers(cells: Cells, numbers: pl.Series) -> pl.Series:
-    """Parses dates such as 20260314, a spreadsheet's day numbers, or Unix times in any usual unit."""
+    """Parses compact dates such as 20260314, a spreadsheet's day numbers, or Unix times in any usual unit."""
     cells.refuse(~numbers.is_finite(), "is not a time", _REMEDY)
     typical = numbers.abs().quantile(0.5)
     if not isinstance(typical, float):
@@ -69,11 +70,9 @@ def _from_numbers(cells: Cells, numbers: pl.Series) -> pl.Series:
         # Beside real dates, a value a hundred times off is in another unit.
         off = ~(numbers.abs() / typical).is_between(0.01, 100)
         cells.refuse(off & (numbers.abs() >= 1e9) & (typical >= 1e9), _MIXED, _REMEDY)
-    for pattern, digits in (("%Y%m%d", 8), ("%Y%m%d%H%M%S", 14)):
-        if numbers.is_between(1.99 * 10 ** (digits - 1), 2.1 * 10 ** (digits - 1)).all():
-            dates = numbers.cast(pl.Int64).cast(pl.String).str.to_datetime(pattern, strict=False)
-            if dates.count() == numbers.count():
-                return _seconds(dates)
+    dates = compact_times(cells, typical)
+    if dates is not None:
+        return _seconds(dates)
     if numbers.is_between(*_SPREADSHEET_DAYS).all():
         return ((numbers - _SPREADSHEET_EPOCH) * DAY).round()
     for units_per_second in (1, 1e3, 1e6):

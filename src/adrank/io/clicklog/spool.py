@@ -25,7 +25,16 @@ from adrank.io.entities import distinct
 from adrank.io.files import Source, raw_pieces, single_sources
 from adrank.io.frames import FILE, WIDEST_FIRST, Frame, header_score, read_frame, stacked, understand
 from adrank.io.raw import ROW, RawTable
-from adrank.io.schema import CLICKS, HIERARCHY, LOG, ColumnKind, ReadOptions, is_report
+from adrank.io.schema import (
+    CLICKS,
+    HIERARCHY,
+    LOG,
+    REPORT_AD_ID,
+    REPORT_ID_COLUMNS,
+    ColumnKind,
+    ReadOptions,
+    is_report,
+)
 
 # A longer log goes to disk, and is worked on in shards of about this many rows.
 SHARD_ROWS = 2_000_000
@@ -87,7 +96,13 @@ class Spool:
             raise InputError(f"{self.frame.name}: there are no rows below the header. Export it again.")
         self.first_position = 0 if self._lowest_position == 0 else reading.first_position
         self.notes = click_table.finish(self.frame) if click_table else []
-        if any(is_report(file["columns"]) for file in self.frame.files):
+        reports = [file["columns"] for file in self.frame.files if is_report(file["columns"])]
+        if any(columns.keys().isdisjoint(REPORT_ID_COLUMNS) for columns in reports):
+            self.notes.append(
+                f"No column names an ad, campaign or keyword, so all rows are of one ad, {REPORT_AD_ID!r}. "
+                "If a column does, name it with --column ad_id=NAME."
+            )
+        if reports:
             self.notes.append(
                 "Platforms hide rare search terms, so these click rates hold for reported terms only."
             )

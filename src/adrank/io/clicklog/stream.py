@@ -20,6 +20,7 @@ from adrank.core.progress import say
 from adrank.core.ragged import INDEX, lengths_of
 from adrank.core.table import Table
 from adrank.core.threads import ahead
+from adrank.io import checks
 from adrank.io.clicklog.shards import ClickLog, LogShard, is_timed
 from adrank.io.clicklog.spill import Spill
 from adrank.io.clicklog.watermark import Watermark
@@ -202,6 +203,7 @@ class Stream:
             latest = rows.group_by("ad_id").agg(pl.all().drop_nulls().last())
             ads = ads.join(latest, on="ad_id", how="left")
         ads = ads.sort("ad_id")
+        checks.logged_status_is_understood(ads, self.logs.frame.name)
         return to_table(ads["ad_id"], ads.drop("ad_id"), AD_KINDS)
 
     def seen(self, before: Watermark | None) -> Watermark:
