@@ -48,9 +48,12 @@ def test_an_unclear_encoding_is_asked_for(saved, encoding, title):
     assert column(path, "title", encoding=encoding)[0] == title
 
 
-def test_latin_2_is_read(saved):
-    title = "Zażółć gęślą jaźń śliwki"
-    assert column(saved(f"ad_id,title\na,{title}\n", "latin2"), "title") == [title]
+@pytest.mark.parametrize(
+    ("encoding", "title"),
+    [("latin2", "Zażółć gęślą jaźń śliwki"), ("cp1252", "café crème, thé glacé à la pêche")],
+)
+def test_a_clear_encoding_is_read(saved, encoding, title):
+    assert column(saved(f"ad_id;title\na;{title}\n", encoding), "title") == [title]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +89,7 @@ def test_a_footer_is_set_aside(saved, footer):
 
 def test_a_last_row_about_copyright_is_data(saved):
     assert column(saved("query,ad_id,click\ncopyright 2026,a,1\n"), "ad_id", LOG) == ["a"]
+    assert column(saved("Search term\ncopyright lawyer\n"), "query", LOG) == ["copyright lawyer"]
 
 
 @pytest.mark.parametrize("delimiter", "\t,;")

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,8 +21,12 @@ ENCODINGS = [
     *["cp874", "cp932", "cp949", "gb18030", "big5hkscs", "euc_jis_2004", "iso8859-2"],
     *(f"cp{page}" for page in range(1250, 1259)),
 ]
-# The detector is sure if its first choice scores this many times any that reads the text differently.
-_SURE_LEAD = 1.3
+# An unsure guess holds if it scores this many times any encoding that reads the non-ASCII words differently.
+_CLEAR_LEAD = 1.3
+# As unsure guesses, these are mostly Windows text with a few curly quotes or trademark signs.
+_RARE_ENCODINGS = ("mac-roman", "cp850")
+_NON_ASCII_WORD = re.compile(rb"(?<![0-9@-\xff])[0-9@-\x7f]*+[\x80-\xff][0-9@-\xff]*")
+_SAMPLE_WORDS = 10_000
 _CHUNK_BYTES = 1_000_000
 _GZIP_MAGIC = b"\x1f\x8b"
 _MARKUP = re.compile(r"<(!doctype|html|head|body|title|p|div|h1)[\s>]", re.I)
@@ -126,24 +131,38 @@ def text_blocks(path: Path, encoding: str | None, size: int = -1) -> Iterator[tu
 def _detect_encoding(data: bytes, path: Path) -> str:
     import chardet
 
-    best, *others = chardet.detect_all(
-        data, ignore_threshold=True, max_bytes=len(data), include_encodings=ENCODINGS
-    )
-    encoding = best["encoding"]
+    guess = chardet.detect(data, max_bytes=len(data), include_encodings=ENCODINGS)
+    encoding = guess["encoding"]
     if encoding is None:
         raise InputError(
             f"{path}: this is not text. Give CSV, TSV, Parquet, JSON Lines or xlsx, with its extension."
         )
-    for other in others:
-        rival = other["encoding"]
-        is_close = other["confidence"] * _SURE_LEAD > best["confidence"]
-        if rival and is_close and data.decode(rival, "replace") != data.decode(encoding, "replace"):
-            raise InputError(
-                f"{path}: it is not UTF-8, and its encoding is unclear: {encoding} and {rival} fit about as "
-                "well. Save it as UTF-8, or name its encoding with --encoding, such as cp1252 (Western "
-                "Europe and the Americas), cp1250 or latin2 (Central Europe), or cp932 (Japan)."
-            )
+    if guess["confidence"] < chardet.MINIMUM_THRESHOLD and not _has_clear_lead(encoding, data):
+        raise InputError(
+            f"{path}: it is not UTF-8, and its letters do not show which encoding it is in. Save it as UTF-8, "
+            "or name the encoding with --encoding, such as cp1252 (Western Europe and the Americas), "
+            "cp1250 or latin2 (Central Europe), or cp932 (Japan)."
+        )
     return encoding
+
+
+def _has_clear_lead(encoding: str, data: bytes) -> bool:
+    """Says whether chardet is sure of an encoding when it sees only the words that are not ASCII.
+
+    Ids and numbers fit every encoding alike, so its confidence in a whole table is low even when it is right.
+    """
+    import chardet
+
+    if codecs.lookup(encoding).name in _RARE_ENCODINGS:
+        return False
+    words = b" ".join(word[0] for word in islice(_NON_ASCII_WORD.finditer(data), _SAMPLE_WORDS))
+    text = words.decode(encoding, "replace")
+    agreeing = [0.0]
+    differing = [0.0]
+    for guess in chardet.detect_all(words, ignore_threshold=True, include_encodings=ENCODINGS):
+        agrees = words.decode(guess["encoding"] or "ascii", "replace") == text
+        (agreeing if agrees else differing).append(guess["confidence"])
+    return max(agreeing) > _CLEAR_LEAD * max(differing)
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:

@@ -15,6 +15,8 @@ from adrank.io.raw import HEADER_WITHIN_ROWS, HeaderScore, RawTable, filled_rows
 
 # This bounds the search for the start of a row that a block ends inside.
 _MAX_ROW_CHARACTERS = 100_000
+# The time that clevercsv takes grows with the square of a cell's length.
+_MAX_DETECTED_CHARACTERS = 10_000
 
 
 def _records(text: str, delimiter: str, strict: bool) -> Any:
@@ -40,7 +42,7 @@ def _delimiter_of(sample: str, score: HeaderScore) -> str:
         return best[0]
     import clevercsv
 
-    dialect = clevercsv.Detector().detect(sample, delimiters=best)
+    dialect = clevercsv.Detector().detect(sample[:_MAX_DETECTED_CHARACTERS], delimiters=best)
     return (dialect and dialect.delimiter) or best[0]
 
 
