@@ -89,7 +89,7 @@ def test_a_footer_is_set_aside(saved, footer):
 
 def test_a_last_row_about_copyright_is_data(saved):
     assert column(saved("query,ad_id,click\ncopyright 2026,a,1\n"), "ad_id", LOG) == ["a"]
-    assert column(saved("Search term\ncopyright lawyer\n"), "query", LOG) == ["copyright lawyer"]
+    assert column(saved("ad_id\ncopyright lawyer\n"), "ad_id") == ["copyright lawyer"]
 
 
 @pytest.mark.parametrize("delimiter", "\t,;")

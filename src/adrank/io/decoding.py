@@ -139,7 +139,7 @@ def _detect_encoding(data: bytes, path: Path) -> str:
         )
     if guess["confidence"] < chardet.MINIMUM_THRESHOLD and not _has_clear_lead(encoding, data):
         raise InputError(
-            f"{path}: it is not UTF-8, and its letters do not show which encoding it is in. Save it as UTF-8, "
+            f"{path}: it is not UTF-8, and its letters leave its encoding unclear. Save it as UTF-8, "
             "or name the encoding with --encoding, such as cp1252 (Western Europe and the Americas), "
             "cp1250 or latin2 (Central Europe), or cp932 (Japan)."
         )
