@@ -59,7 +59,8 @@ def test_an_example_runs(language, code, demo_folder, cli, monkeypatch):
     if language == "python":
         exec(code, {})
     elif "&" in code:
-        assert "adrank-status: accepted" in run_with_server(code)
+        outcome = "adrank-status: accepted" if "/v1/click/" in code else '"reason":"shown"'
+        assert outcome in run_with_server(code)
     else:
         # Commands run in this process, which saves starting Python for each.
         for folder, arguments in adrank_commands(code):

@@ -12,9 +12,8 @@ from pathlib import Path
 import httpx
 import polars as pl
 import pytest
-from starlette.testclient import TestClient
 from playwright.sync_api import sync_playwright
-from waiting import until
+from starlette.testclient import TestClient
 
 import adrank
 from adrank.billing.spending import spending
@@ -45,6 +44,14 @@ ADS = pl.DataFrame(
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def until(condition, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return value
 
 
 class Postgres:
@@ -98,6 +105,8 @@ def ledger(request):
 
 class Calls:
     """What a publisher does, through `self.http`."""
+
+    until = staticmethod(until)
 
     def rank(self, **request):
         response = self.http.post("/v1/rank", json={"query": "red shoes"} | request, headers=KEY)
@@ -202,7 +211,7 @@ def browser_page():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Chromium is not installed, so nothing is tested in a browser")
     with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium).new_page()
+        yield driver.chromium.launch(executable_path=chromium).new_page(user_agent=BROWSER["User-Agent"])
 
 
 class Process(Calls):

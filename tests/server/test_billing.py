@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 
 import polars as pl
 import pytest
-from waiting import until
 
 from adrank.core.errors import InputError
 from adrank.io.database import connection, schema
@@ -238,7 +237,7 @@ def test_a_full_disk_acknowledges_nothing_and_people_still_arrive(start, monkeyp
     monkeypatch.undo()
     database.close()
     assert set(server.send("click", *ads)) == {"accepted"}
-    until(lambda: server.health()["status"] == "ok")
+    server.until(lambda: server.health()["status"] == "ok")
 
 
 def test_service_resumes_by_itself_after_the_database_was_down(start, postgres):

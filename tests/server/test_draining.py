@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 
 import pytest
-from waiting import until
 
 from adrank.server.journal import ServedRequest
 from adrank.server.tokens import TokenCodec
@@ -48,10 +47,15 @@ def test_anonymous_clicks_are_billed_as_far_as_they_are_plausible(server):
 def test_a_budget_wins_no_more_auctions_than_it_can_expect_to_pay_for(start, ledger):
     server, other = start(ledger, pacing=False), start(ledger, pacing=False)
     server.put("a", total_budget=0.6)
-    won = [ad for user in range(120) for ad in server.rank(user_id=user, slots=1, floor=0.6) if ad["ad_id"] == "a"]
+    won = [
+        ad
+        for user in range(120)
+        for ad in server.rank(user_id=user, slots=1, floor=0.6)
+        if ad["ad_id"] == "a"
+    ]
     assert len(won) == pytest.approx(1 / won[0]["ctr"], abs=1)
     assert server.why("a") == "reserved"
-    until(lambda: other.why("a") == "reserved")
+    server.until(lambda: other.why("a") == "reserved")
     server.now += 180
     assert "a" in server.ids()
 
@@ -65,7 +69,9 @@ def test_a_click_may_spend_up_to_the_higher_of_the_budgets_then_and_now(server):
     assert server.send("click", ads[3]) == ["accepted"]
 
 
-@pytest.mark.parametrize("field", [{"user_id": "x" * 257}, {"request_id": "x" * 257}, {"page": {"id": "x" * 257}}])
+@pytest.mark.parametrize(
+    "field", [{"user_id": "x" * 257}, {"request_id": "x" * 257}, {"page": {"id": "x" * 257}}]
+)
 def test_long_ids_are_refused(start, field):
     assert "256" in start().call("POST", "rank", 400, **field)
 

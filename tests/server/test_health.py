@@ -2,16 +2,12 @@
 
 import asyncio
 import os
-import uvicorn
-import signal
 import socket
-import time
-from contextlib import ExitStack
 
 import psycopg
 import pytest
+import uvicorn
 from starlette.testclient import TestClient
-from waiting import until
 
 from adrank.core.errors import InputError, Unavailable
 from adrank.io.atomic import locked
@@ -27,7 +23,7 @@ def test_a_damaged_ledger_is_reported_without_waiting_for_a_click(start):
     assert server.health()["status"] == "ok"
     with server.state.database.exclusive() as connection:
         connection.exec_driver_sql("ALTER TABLE entries RENAME TO lost")
-    until(lambda: server.health()["failing"] == ["ledger"])
+    server.until(lambda: server.health()["failing"] == ["ledger"])
     assert server.health()["status"] == "degraded" and server.ids() == ["a", "b", "c"]
 
 
@@ -59,13 +55,20 @@ def test_a_stalled_or_restarted_database_neither_holds_a_visitor_nor_loses_a_cli
         response = server.http.get(first["click_url"])
         assert (response.status_code, response.headers["adrank-reason"]) == (302, "unavailable")
         assert server.health()["failing"] == ["ledger"]
-    until(lambda: server.spend())
+    server.until(lambda: server.spend())
     postgres.stop()
     postgres.start()
     assert server.http.get(second["click_url"]).headers["adrank-status"] == "accepted"
 
 
-@pytest.mark.parametrize("address", ["postgresql://u:hunter2@127.0.0.1:{}/db", "postgresql://u:hunter2%zz@127.0.0.1:{}/db", "postgresql://u@127.0.0.1:{}/db?password=hunter2&sslmode=nonsense"])
+@pytest.mark.parametrize(
+    "address",
+    [
+        "postgresql://u:hunter2@127.0.0.1:{}/db",
+        "postgresql://u:hunter2%zz@127.0.0.1:{}/db",
+        "postgresql://u@127.0.0.1:{}/db?password=hunter2&sslmode=nonsense",
+    ],
+)
 def test_a_database_password_is_never_printed(tmp_path, address):
     with socket.socket() as closed, pytest.raises((InputError, Unavailable)) as refusal:
         closed.bind(("127.0.0.1", 0))
@@ -81,7 +84,14 @@ def test_an_untrusted_proxy_is_reported(start, caplog):
     assert "--trusted-proxy 10.1.2.3" in caplog.text and server.health()["failing"] == ["proxy"]
 
 
-@pytest.mark.parametrize("agent", ["okhttp/4.12.0", "Dart/3.5 (dart:io)", "UnityPlayer/2022.3.10f1 (UnityWebRequest/1.0, libcurl/8.1.1-DEV)"])
+@pytest.mark.parametrize(
+    "agent",
+    [
+        "okhttp/4.12.0",
+        "Dart/3.5 (dart:io)",
+        "UnityPlayer/2022.3.10f1 (UnityWebRequest/1.0, libcurl/8.1.1-DEV)",
+    ],
+)
 def test_an_app_is_no_bot(agent):
     assert not is_bot(agent) and is_bot(f"{agent} Googlebot/2.1")
 
@@ -109,7 +119,9 @@ def test_half_sent_requests_make_room_and_time_out(monkeypatch):
 
     async def scenario():
         listener = socket.create_server(("127.0.0.1", 0))
-        server = uvicorn.Server(uvicorn.Config(application, http=GuardedProtocol, lifespan="off", log_level="error"))
+        server = uvicorn.Server(
+            uvicorn.Config(application, http=GuardedProtocol, lifespan="off", log_level="error")
+        )
         serving = asyncio.create_task(server.serve([listener]))
         streams = []
         for text in [b"GET / HT"] * 9 + [b"GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n"]:

@@ -33,8 +33,14 @@ def test_bots_young_requests_and_a_torn_line_are_left_out(start):
 
 def test_a_click_that_was_not_believed_is_neither_a_click_nor_a_skip(start):
     server = start(address_clicks=2)
-    shown = {name: server.rank(site=name, user_id=name[:4], slots=1)[0] for name in ("self", "self again", "back", "second", "third")}
-    results = [server.send("click", ad, ip="203.0.113.1" if name in ("self", "second", "third") else None) for name, ad in shown.items()]
+    shown = {
+        name: server.rank(site=name, user_id=name[:4], slots=1)[0]
+        for name in ("self", "self again", "back", "second", "third")
+    }
+    results = [
+        server.send("click", ad, ip="203.0.113.1" if name in ("self", "second", "third") else None)
+        for name, ad in shown.items()
+    ]
     assert results == [["accepted"], ["repeat"], ["accepted"], ["accepted"], ["address_limit"]]
     credit_click(server.state, shown["back"]["token"], "fraud")
     assert labels(server, "site") == [("second", 1), ("self", 1)]
@@ -52,7 +58,9 @@ def test_an_unpaid_click_is_a_click_and_counts_toward_the_limits(start):
     assert labels(server, "user_id") == [("u1", 1), ("u2", 1), ("u3", 1)]
 
 
-@pytest.mark.parametrize("flooder", [lambda _: {"user_id": "rival"}, lambda user: {"user_id": -user, "ip": "203.0.113.1"}])
+@pytest.mark.parametrize(
+    "flooder", [lambda _: {"user_id": "rival"}, lambda user: {"user_id": -user, "ip": "203.0.113.1"}]
+)
 def test_one_user_or_address_cannot_sink_an_ad_with_unclicked_requests(start, flooder):
     server = start()
     for user in range(1, 201):
@@ -63,7 +71,9 @@ def test_one_user_or_address_cannot_sink_an_ad_with_unclicked_requests(start, fl
     assert counts["people"] == 20 and counts.get("flood", 0) < 30
 
 
-@pytest.mark.parametrize(("clicks", "with_impression", "works"), [(20, 18, True), (20, 17, False), (19, 19, False), (20, 1, False)])
+@pytest.mark.parametrize(
+    ("clicks", "with_impression", "works"), [(20, 18, True), (20, 17, False), (19, 19, False), (20, 1, False)]
+)
 def test_unseen_ads_train_unless_the_sites_impressions_work(start, clicks, with_impression, works):
     server = start()
     shown = [server.rank(user_id=user, slots=1)[0] for user in range(30)]
@@ -98,7 +108,9 @@ def test_a_log_in_many_parts_gives_the_same_rows(start, monkeypatch):
 
 
 def test_old_clicks_train_on_the_ad_as_it_was(start, tmp_path):
-    ads = pl.DataFrame({"ad_id": ["a", "b"], "title": "Red shoes", "price": [10.5, 20.5], "bid": 1.0, "keywords": "shoes"})
+    ads = pl.DataFrame(
+        {"ad_id": ["a", "b"], "title": "Red shoes", "price": [10.5, 20.5], "bid": 1.0, "keywords": "shoes"}
+    )
     adrank.train(ads=ads).save(tmp_path / "model")
     server = start()
     server.send("click", server.rank(user_id=1, site="first")[0])

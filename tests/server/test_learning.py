@@ -47,7 +47,9 @@ def test_a_damaged_or_far_off_model_is_refused_unless_forced(start, cli, caplog)
     assert "damaged" in caplog.text and server.model_name == start().model_name == first
     adrank.train(ads=pl.DataFrame({"ad_id": ["a"], "title": "Red shoes"}), prior_ctr=0.001).save(server.model)
     server.settle()
-    assert "clicks where recent requests got" in caplog.text and server.model_name == start().model_name == first
+    assert (
+        "clicks where recent requests got" in caplog.text and server.model_name == start().model_name == first
+    )
     assert server.health()["failing"] == ["model"]
     assert "--force" in cli("swap", "model", "--state", "state", code=2)
     cli("swap", "model", "--state", "state", "--force")

@@ -9,9 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-import pytest
 from playwright.sync_api import expect
-from waiting import until
 
 import adrank
 from adrank.core.errors import Unavailable
@@ -152,7 +150,7 @@ def check_that_a_prefetched_link_is_billed_when_clicked(server, page):
     rules = json.dumps({"prefetch": [{"urls": [link]}]})
     page.goto(f"{base}/health")
     page.set_content(f'<script type="speculationrules">{rules}</script><a href="{link}">Ad</a>')
-    until(lambda: 'reason="prefetch"' in server.http.get("/metrics", headers=KEY).text)
+    server.until(lambda: 'reason="prefetch"' in server.http.get("/metrics", headers=KEY).text)
     assert server.spend()["first"]["clicks"] == before
     page.click("a")
     expect(page.locator("body")).to_contain_text("status")

@@ -20,11 +20,22 @@ def sync(cli, tmp_path):
 def test_a_nightly_sync_says_what_it_changed_and_keeps_pauses(start, sync):
     server = start()
     header = "ad_id,title,bid,total_budget,keywords\n"
-    sync(header + "a,Red shoes,1,5,x|y\nb,Red shoes,1,5,\nc,Red shoes,1,5,\nd,Red shoes,1,5,\ne,Hat,1,5,x|y\n")
+    sync(
+        header + "a,Red shoes,1,5,x|y\nb,Red shoes,1,5,\nc,Red shoes,1,5,\nd,Red shoes,1,5,\ne,Hat,1,5,x|y\n"
+    )
     server.put("b", status="paused")
-    tonight = header + "a,Red shoes,2,5,x|y\nb,Red shoes,1,5,\nd,Red shoes,1,6,\ne,Hat,1,5,x\nf,Red shoes,1,5,\n"
+    tonight = (
+        header + "a,Red shoes,2,5,x|y\nb,Red shoes,1,5,\nd,Red shoes,1,6,\ne,Hat,1,5,x\nf,Red shoes,1,5,\n"
+    )
     assert "5 ads (1 added, 2 changed, 1 removed; new terms for 1 of" in sync(tonight)
-    assert sync(tonight, "--json") == {"ads": 5, "added": 0, "changed": 0, "removed": 0, "changed_campaigns": 0, "live": False}
+    assert sync(tonight, "--json") == {
+        "ads": 5,
+        "added": 0,
+        "changed": 0,
+        "removed": 0,
+        "changed_campaigns": 0,
+        "live": False,
+    }
     assert server.call("GET", "ads/b")["status"] == "paused"
 
 
@@ -62,10 +73,22 @@ def test_dates_without_a_zone_are_in_the_servers(start, sync, tmp_path):
         server.settle()
         return sorted(server.ids(slots=9))
 
-    ads = pl.DataFrame({"ad_id": ["day"], "title": "Red shoes", "bid": 1.0, "start": "2026-03-15", "end": "2026-03-15"})
+    ads = pl.DataFrame(
+        {"ad_id": ["day"], "title": "Red shoes", "bid": 1.0, "start": "2026-03-15", "end": "2026-03-15"}
+    )
     adrank.train(ads=ads).save(tmp_path / "model")
     server = start(zone="Asia/Tokyo")
-    assert [served_at(14, 14, 59), served_at(14, 15), served_at(15, 14, 59), served_at(15, 15)] == [[], ["day"], ["day"], []]
+    assert [served_at(14, 14, 59), served_at(14, 15), served_at(15, 14, 59), served_at(15, 15)] == [
+        [],
+        ["day"],
+        ["day"],
+        [],
+    ]
     sync("ad_id,title,bid,start,end\nfile,Red shoes,1,2026-03-20 09:00,2026-03-20T01:00:00Z\n")
     server.put("put", title="Red shoes", bid=1, start="2026-03-20T09:30:00")
-    assert [served_at(19, 23, 59), served_at(20, 0), served_at(20, 0, 30), served_at(20, 1)] == [[], ["file"], ["file", "put"], ["put"]]
+    assert [served_at(19, 23, 59), served_at(20, 0), served_at(20, 0, 30), served_at(20, 1)] == [
+        [],
+        ["file"],
+        ["file", "put"],
+        ["put"],
+    ]

@@ -36,9 +36,7 @@ REFUSALS = {
     ),
     eligibility.BUDGET_SPENT: Reason("filter", "budget spent", "has spent its campaign's budget"),
     eligibility.BALANCE_SPENT: Reason("filter", "budget spent", "has spent its advertiser's balance"),
-    eligibility.RESERVED: Reason(
-        "filter", "budget spent", "has all that is left reserved for clicks to come"
-    ),
+    eligibility.RESERVED: Reason("filter", "reserved", "has all that is left reserved for clicks to come"),
     eligibility.CAPPED: Reason("filter", "capped", "has reached a frequency cap for this user today"),
     eligibility.PACED: Reason("filter", "paced", "is held back to spread its daily budget over the day"),
 }

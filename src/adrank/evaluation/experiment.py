@@ -7,7 +7,15 @@ import polars as pl
 
 from adrank.core.errors import InputError
 from adrank.events.abuse import Abuse
-from adrank.events.outcomes import CHARGED, CLICK_TIME, EXPERIMENT, IS_CHALLENGER, IS_REFUSED, ServedLog
+from adrank.events.outcomes import (
+    CHARGED,
+    CLICK_TIME,
+    EXPERIMENT,
+    IS_CHALLENGER,
+    IS_REFUSED,
+    MODEL,
+    ServedLog,
+)
 from adrank.io.state import State
 from adrank.metrics.bootstrap import ratio_interval, resampled_sums
 
@@ -50,7 +58,7 @@ def _totals_by_unit(states: list[State]) -> pl.DataFrame:
     unit = pl.when(pl.col("user_id") != "").then("user_id").otherwise("request_id").hash()
     parts = [
         abuse.marked(rows.filter(pl.col(EXPERIMENT) == latest.item()))
-        .group_by(pl.col("model").cast(pl.Categorical), challenger=IS_CHALLENGER, unit=unit)
+        .group_by(model=pl.col(MODEL).cast(pl.Categorical), challenger=IS_CHALLENGER, unit=unit)
         .agg(
             requests=pl.col("request_id").n_unique(),
             clicks=(pl.col(CLICK_TIME).is_not_null() & ~pl.col(IS_REFUSED)).sum(),

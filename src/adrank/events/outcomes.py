@@ -23,13 +23,14 @@ from adrank.io.state import State
 PART_BYTES = 96 * 2**20
 MAX_PARTS = 1_024
 RECORDS_AT_ONCE = 20_000
-# These columns say what came of an ad. Their names cannot be a feature's.
+# No model trains on these columns, whose names cannot be a feature's.
 SEEN = "(seen)"
 CHARGED = "(charged)"  # null unless the click was billed and not credited
 CLICK_TIME = "(click time)"
 IS_REFUSED = "(is refused)"  # the ledger did not believe the click, or it was credited
 ADDRESS = "(address)"
 CLICK_ADDRESS = "(click address)"
+MODEL = "(model)"
 EXPERIMENT = "(experiment)"
 IS_CHALLENGER = "(is challenger)"
 # An event that was logged with one of these reasons says nothing about what a person did.
@@ -42,7 +43,7 @@ _REQUEST_SCHEMA: dict[str, Any] = {
     "query": pl.String,
     "page_id": pl.String,
     "user_id": pl.String,
-    "model": pl.String,
+    MODEL: pl.String,
     EXPERIMENT: pl.String,
     IS_CHALLENGER: pl.Boolean,
     ADDRESS: pl.UInt64,
@@ -52,7 +53,6 @@ _AD_SCHEMA: dict[str, Any] = {
     "ad_id": pl.String,
     "position": pl.Int32,
     "bid": pl.Float64,
-    "price": pl.Float64,
     "ctr": pl.Float64,
     "propensity": pl.Float64,
 }
@@ -190,8 +190,7 @@ def _decision_rows(decision: LoggedDecision, features: list[str]) -> list[tuple[
         no_ad = (None,) * len(_AD_SCHEMA)
         return [(*request_cells, *no_ad, *feature_cells)]
     return [
-        (*request_cells, ad.ad_id, ad.position, ad.bid, ad.price, ad.ctr, ad.propensity, *feature_cells)
-        for ad in shown
+        (*request_cells, ad.ad_id, ad.position, ad.bid, ad.ctr, ad.propensity, *feature_cells) for ad in shown
     ]
 
 

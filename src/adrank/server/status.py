@@ -4,6 +4,7 @@ The file is written in full when the server starts, so a full disk cannot silenc
 """
 
 import mmap
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -18,6 +19,8 @@ from adrank.io.state import State
 SUPERVISOR = 0
 COUNTERS = 128
 MAX_MESSAGE_LENGTH = 400
+# Of one thing that keeps failing, this many different messages are printed.
+MAX_PRINTED = 20
 _SLOT_BYTES = 16_384
 _COUNTER_BYTES = 8 * COUNTERS
 
@@ -76,6 +79,7 @@ class Reporter:
         self.board = board
         self.slot = slot
         self.status = Status()
+        self._printed: dict[str, set[str]] = defaultdict(set)
         self.post()
 
     def post(self) -> None:
@@ -84,7 +88,11 @@ class Reporter:
     def report(self, name: str, trouble: str | None) -> None:
         """None says that all is well with `name`."""
         troubles = self.status.troubles
-        if trouble and name not in troubles:
+        printed = self._printed[name]
+        if not trouble:
+            printed.clear()
+        elif trouble not in printed and len(printed) < MAX_PRINTED:
+            printed.add(trouble)
             warn("%s: %s", name, trouble)
         if trouble:
             troubles[name] = trouble[:MAX_MESSAGE_LENGTH]
