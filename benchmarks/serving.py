@@ -206,7 +206,7 @@ def click_paths(folder, state, tag):
             time=now,
             price=500_000,
             ctr=0.1,
-            viewer=0,
+            viewer=number + 1,
             cap=0,
             from_bot=False,
             campaign=str(campaign),
@@ -269,10 +269,11 @@ def kills(folder, count=100):
     def client(http):
         while True:
             sent = []
+            request = {"query": "red shoes", "user_id": os.urandom(8).hex()}
             try:
                 with suppress(IndexError):
                     sent = unanswered.pop()
-                sent = sent or http.post("/v1/rank", json={"query": "red shoes"}).json()["ads"] * 2
+                sent = sent or http.post("/v1/rank", json=request).json()["ads"] * 2
                 events = [{"type": "click", "token": ad["token"]} for ad in sent]
                 for ad, result in zip(
                     sent, http.post("/v1/events", json={"events": events}).json()["results"], strict=True
