@@ -60,6 +60,13 @@ def test_a_budget_wins_no_more_auctions_than_it_can_expect_to_pay_for(start, led
     assert "a" in server.ids()
 
 
+@pytest.mark.parametrize("rival", [{"user_id": "rival"}, {"ip": "203.0.113.1"}])
+def test_one_visitors_requests_cannot_reserve_a_whole_budget(start, rival):
+    server = start()
+    server.put("a", total_budget=1.2)
+    assert all(server.ids(**rival)[0] == "a" for _ in range(120))
+
+
 def test_a_click_may_spend_up_to_the_higher_of_the_budgets_then_and_now(server):
     server.put("a", total_budget=1.2)
     ads = [server.rank(user_id=user)[0] for user in range(4)]

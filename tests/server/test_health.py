@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import resource
 import socket
+from unittest.mock import Mock
 
 import psycopg
 import pytest
@@ -140,3 +142,24 @@ def test_half_sent_requests_make_room_and_time_out(monkeypatch):
         await serving
 
     asyncio.run(scenario())
+
+
+def test_reservations_are_shared_once_the_ledger_is_back(start, monkeypatch):
+    server, other = start(), start()
+    server.put("a", total_budget=0.6)
+    with monkeypatch.context() as patch:
+        patch.setattr(server.worker.reservations, "_write", Mock(side_effect=Unavailable("It is down.")))
+        for user in range(120):
+            server.rank(user_id=user, floor=0.6)
+        server.until(lambda: "reservations" in server.worker.reporter.status.troubles)
+    server.until(lambda: other.why("a") == "reserved" and not server.worker.reporter.status.troubles)
+
+
+def test_the_limit_on_open_files_is_raised():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (512, hard))
+    try:
+        allowed = connections.raise_file_limit()
+        assert min(512, hard - 1) < resource.getrlimit(resource.RLIMIT_NOFILE)[0] > allowed
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

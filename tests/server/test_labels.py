@@ -1,9 +1,12 @@
 """Which of a server's rows train, and as what."""
 
+from unittest.mock import Mock
+
 import polars as pl
 import pytest
 
 import adrank
+from adrank.core.errors import Unavailable
 from adrank.events import outcomes
 from adrank.events.log import log_files
 from adrank.io.schema import ReadOptions
@@ -46,15 +49,15 @@ def test_a_click_that_was_not_believed_is_neither_a_click_nor_a_skip(start):
     assert labels(server, "site") == [("second", 1), ("self", 1)]
 
 
-def test_an_unpaid_click_is_a_click_and_counts_toward_the_limits(start):
+def test_an_unpaid_click_is_a_click_and_counts_toward_the_limits(start, monkeypatch):
     server = start()
     server.put("a", total_budget=1)
     paid, *unpaid = (server.rank(user_id=user, slots=1)[0] for user in ("u1", "u2", "u2"))
     assert server.send("click", paid, *unpaid) == ["accepted", "over_budget", "repeat"]
-    # The ledger never sees a click on an ad that leads nowhere, nor one while it is down.
+    monkeypatch.setattr("adrank.server.events.record", Mock(side_effect=Unavailable("It is down.")))
     for _ in range(3):
-        (ad,) = server.rank(user_id="u3", candidates=["c"])
-        assert server.http.get(ad["click_url"]).headers["adrank-reason"] == "no_destination"
+        (ad,) = server.rank(user_id="u3", candidates=["b"])
+        assert server.http.get(ad["click_url"]).headers["adrank-reason"] == "unavailable"
     assert labels(server, "user_id") == [("u1", 1), ("u2", 1), ("u3", 1)]
 
 
@@ -83,6 +86,22 @@ def test_unseen_ads_train_unless_the_sites_impressions_work(start, clicks, with_
     server.http.portal.call(server.worker._count_traffic)
     (day,) = server.call("GET", "summary")["days"]
     assert day["predicted_clicks"] == pytest.approx(shown[0]["ctr"] * (with_impression + 1 if works else 30))
+
+
+def test_a_click_that_could_never_be_billed_buys_nothing(start):
+    server = start()
+    late, _, dead_end = server.rank(user_id="u")
+    assert server.http.get(dead_end["click_url"]).headers["adrank-reason"] == "no_destination"
+    server.now += 25 * HOUR
+    assert server.send("click", late) == ["expired"]
+    assert labels(server, "ad_id") == [("a", 0), ("b", 0)]
+
+
+def test_the_only_known_user_is_not_the_typical_one(start):
+    server = start()
+    for user in ["rival"] * 100 + [None] * 20:
+        server.rank(user_id=user, slots=1)
+    assert server.training_rows().height < 20 + 30
 
 
 def test_impressions_that_break_are_noticed_within_the_hour(start):

@@ -58,7 +58,8 @@ def test_a_damaged_or_far_off_model_is_refused_unless_forced(start, cli, caplog)
     assert server.health()["status"] == "ok"
 
 
-def test_a_right_model_replaces_one_that_is_far_off(start, cli):
+def test_a_right_model_replaces_one_that_is_far_off(start, cli, monkeypatch):
+    monkeypatch.setattr("adrank.server.vetting.SAMPLE_BYTES", 20_000)
     server = start()
     ads = pl.DataFrame({"ad_id": ["a"], "title": "Red shoes"})
     adrank.train(ads=ads, prior_ctr=0.001).save("wrong")

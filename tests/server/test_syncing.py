@@ -1,11 +1,15 @@
 """What a sync of the ads says and refuses, and how it reads addresses and dates."""
 
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
 
 import adrank
+from adrank.io.entities import read_entities
+from adrank.io.local_times import in_zone
+from adrank.io.schema import ADS, ReadOptions
 
 
 @pytest.fixture
@@ -43,6 +47,7 @@ def test_money_never_vanishes_silently(start, sync):
     server = start()
     sync("ad_id,bid,total_budget\na,1,5\n")
     assert "no bid and no total_budget" in sync("ad_id,Cost cap,Pot\na,1,5\n", code=2)
+    assert "no total_budget" in sync("ad_id,bid,Pot\nnew,1,5\n", code=2)
     assert "#N/A" in sync("ad_id,bid,total_budget\na,1,#N/A\n", "--force", code=2)
     assert server.call("GET", "ads/a")["total_budget"] == 5
 
@@ -65,6 +70,23 @@ def test_an_address_that_leads_nowhere_is_refused_and_never_billed(start, sync):
         response = server.http.get(link)
         assert response.status_code == 404 and response.headers["content-type"].startswith("text/html")
     assert not server.spend()
+
+
+@pytest.mark.parametrize(
+    ("written", "hour"),
+    [
+        ("2026-03-20 09:00", 0),
+        ("202603200900", 0),
+        ("2026032009", 0),
+        ("2026-03-20 09:00+01:00", 8),
+        ("1773997200", 9),
+        ("1773997200000", 9),
+    ],
+)
+def test_only_a_date_without_a_zone_is_moved(written, hour):
+    ads, _ = read_entities(pl.DataFrame({"ad_id": ["a"], "start": written}), ADS, ReadOptions())
+    (start,) = in_zone(ads, ZoneInfo("Asia/Tokyo")).numbers["start"]
+    assert start == datetime(2026, 3, 20, hour, tzinfo=UTC).timestamp()
 
 
 def test_dates_without_a_zone_are_in_the_servers(start, sync, tmp_path):

@@ -66,6 +66,12 @@ def rehearse(database: Database, events: list[Event], limits: ClickLimits) -> No
         savepoint.rollback()
 
 
+def stored_limits(database: Database) -> ClickLimits:
+    """Returns the limits that the server last ran with."""
+    stored = database.settings().get("click_limits")
+    return msgspec.json.decode(stored, type=ClickLimits) if stored else ClickLimits()
+
+
 def credit(database: Database, decision: bytes, position: int, note: str, now: float) -> int:
     """Reverses a click's charge, which frees that much of its budgets. Returns the amount."""
     with database.writing() as transaction:

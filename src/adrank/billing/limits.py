@@ -11,9 +11,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from adrank.billing.events import TOKEN_SECONDS
+from adrank.core.calendar import HOUR
 
 ADDRESS_SECONDS = 30 * 60
-HOUR = 3_600
 # An ad's anonymous clicks of an hour are believed up to this many times its predicted ones, plus the slack.
 PLAUSIBLE_FACTOR = 2
 PLAUSIBLE_SLACK = 10

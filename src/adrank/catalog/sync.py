@@ -11,6 +11,7 @@ from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
+from sqlalchemy import select
 
 from adrank.catalog.ads import AdStore, edits_since, retire, row_in, rows_by_id, save_ad
 from adrank.catalog.advertisers import add_advertisers, load_advertisers
@@ -34,6 +35,8 @@ from adrank.io.urls import destination
 RETIRED_AT_ONCE = 2_000
 _OWNER_COLUMNS = ("advertiser_id", "campaign_id")
 _MONEY_COLUMNS = {CAMPAIGN_COLUMNS[field] for field in MONEY_FIELDS}
+# Those that the last table filled. They show a loss even if every ad and campaign has a new id.
+_LAST_MONEY_COLUMNS = select(schema.settings.c.value).filter_by(name="money_columns")
 
 
 class NewAds(NamedTuple):
@@ -94,6 +97,9 @@ class _Sync:
         # For each new ad its old row, or -1.
         self.old_rows = KeyIndex.from_keys(self.old.keys).find(ads.table.keys)
         self.records = campaigns_since(reader)
+        self.last_money_columns = [
+            name for (names,) in reader.rows(_LAST_MONEY_COLUMNS) for name in names.split()
+        ]
         self.terms = self._terms_by_campaign()
         self.moves = self._moves()
         inherited = {move.target: move.inherited() for move in self.moves.values() if move.is_renaming}
@@ -201,10 +207,12 @@ class _Sync:
             for campaign_id, after in self.campaigns.items()
             if campaign_id in self.records
         ]
+        missed_by_new_ads = self.last_money_columns if (self.old_rows < 0).any() else []
         for field in MONEY_FIELDS:
             is_cleared = (getattr(before.revived(), field) != getattr(after, field) for before, after in kept)
-            if CAMPAIGN_COLUMNS[field] not in self.new.columns and any(is_cleared):
-                lost.append(CAMPAIGN_COLUMNS[field])
+            column = CAMPAIGN_COLUMNS[field]
+            if column not in self.new.columns and (column in missed_by_new_ads or any(is_cleared)):
+                lost.append(column)
         # Without these, a budget that ads shared would become one for each.
         if any(move.source.has_budget for move in self.moves.values()):
             lost += [name for name in _OWNER_COLUMNS if self.old.has(name) and name not in self.new.columns]
@@ -246,7 +254,11 @@ class _Sync:
         transaction.run(schema.edits.delete())
         transaction.run(schema.counters.update(), generation=generation, catalog_seq=transaction.seq)
         transaction.insert(schema.inventory, [{"generation": generation, "ads": self.packed}])
-        transaction.upsert(schema.settings, [{"name": "ads_checksum", "value": self.checksum}])
+        money_columns = " ".join(filter(self.new.table.has, sorted(_MONEY_COLUMNS)))
+        settings = {"ads_checksum": self.checksum, "money_columns": money_columns}
+        transaction.upsert(
+            schema.settings, [{"name": name, "value": value} for name, value in settings.items()]
+        )
         for ad_id, (edited, _) in late_edits.items() if "status" not in self.new.columns else ():
             if edited and (ad := row_in(self.stored.table, ad_id)):
                 status = TableRow({"status": edited.labels["status"]} if "status" in edited.labels else {})

@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from adrank.core.errors import InputError
 
+HOUR = 3_600
 DAY = 86_400
 
 

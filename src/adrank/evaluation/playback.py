@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from adrank.billing.ledger import stored_limits
 from adrank.billing.spending import spending
 from adrank.billing.standing import standing_at
 from adrank.catalog.ids import CampaignId, keys_of_campaigns
+from adrank.core.calendar import HOUR
 from adrank.core.keys import key_of, keys_of
 from adrank.core.money import UNLIMITED, to_micros
 from adrank.core.ragged import lengths_of
@@ -23,10 +25,9 @@ from adrank.decision.parse import parse
 from adrank.decision.pipeline import decide
 from adrank.decision.request import MAX_SLOTS, Page, RankedAd, Request
 from adrank.evaluation.logs import EncodedShard
+from adrank.index.reserving import BillableChances
 from adrank.io.state import State
 from adrank.models.artifact import ModelArtifact
-
-HOUR = 3_600
 
 
 def engine_for(artifact: ModelArtifact, bids: Mapping[str, int]) -> Engine:
@@ -121,6 +122,7 @@ class _Spend:
         self.now = start
         self.day = state.calendar.day(start)
         self.is_paced = state.database.settings().get("pacing") != "off"
+        self.chances = BillableChances(stored_limits(state.database))
         self.views: dict[str, Counter[int]] = defaultdict(Counter)
         # Caps count the impressions that a site reports, so elsewhere they never apply.
         self.reporting_sites = {
@@ -148,8 +150,9 @@ class _Spend:
         campaign = keys_of_campaigns([CampaignId.for_ad(ad.ad_id, ad.advertiser_id, ad.campaign_id)])
         if request.user_id and request.site in self.reporting_sites:
             self.views[str(request.user_id)].update([key_of(ad.ad_id), campaign.item()])
+        chance = self.chances.of_token(ad.ad_id, ad.ctr, key_of(str(request.user_id or "")), 0, self.now)
         # What is clicked here is clicked at once, so only the rest stays reserved.
-        reserved = np.array([to_micros(ad.price or 0) * ad.ctr * (1 - clicks)])
+        reserved = np.array([to_micros(ad.price or 0) * chance * (1 - clicks)])
         for table, key in (("campaigns", campaign), ("advertisers", keys_of([ad.advertiser_id]))):
             accounts.reserve(table, key, reserved, self.now)
         if amount := to_micros(clicks * (ad.price or 0)):

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import msgspec
 import numpy as np
 import polars as pl
 
-from adrank.billing.limits import HOUR, Click, ClickJudge, ClickLimits
-from adrank.core.calendar import DAY
+from adrank.billing.ledger import stored_limits
+from adrank.billing.limits import Click, ClickJudge, ClickLimits
+from adrank.core.calendar import DAY, HOUR
 from adrank.events.outcomes import (
     ADDRESS,
     CHARGED,
@@ -29,11 +29,13 @@ _SHARE = "(kept share)"
 
 
 class Abuse:
-    """Each ad's rows of one day are judged together."""
+    """Goes through a log once, to learn which clicks to refuse and whose rows to thin.
+
+    Each ad's rows of one day are judged together.
+    """
 
     def __init__(self, log: ServedLog) -> None:
-        stored = log.states[0].database.settings().get("click_limits")
-        limits = msgspec.json.decode(stored, type=ClickLimits) if stored else ClickLimits()
+        limits = stored_limits(log.states[0].database)
         by_ad = Partitions(log.part_count, _AD_DAY)
         for rows in log.parts():
             rows = _with_keys(rows.drop_nulls("ad_id").filter(~pl.col(IS_REFUSED)))
@@ -82,13 +84,15 @@ class _Weights:
     def count(self, rows: pl.DataFrame) -> None:
         counts = rows.filter(pl.col(self.column) != 0).group_by(_AD_DAY, self.column).len()
         self._frequencies.update(dict(counts["len"].value_counts().rows()))
+        # Each row of nobody known counts as a visitor, or else a lone flooder would be the typical one.
+        self._frequencies[1] += int((rows[self.column] == 0).sum())
         self._heavy.append(counts.filter(pl.col("len") > MAX_ROWS))
 
     def shares(self) -> pl.DataFrame:
         """Returns the share of their rows that the heaviest keep."""
         counts = list(self._frequencies)
         weights = list(self._frequencies.values())
-        typical = np.quantile(counts, 0.5, weights=weights, method="inverted_cdf") if counts else 0
+        typical = np.quantile(counts, 0.5, weights=weights, method="inverted_cdf") if any(weights) else 0
         most = max(MAX_ROWS, TYPICAL_FACTOR * int(typical))
         return pl.concat(self._heavy).with_columns((most / pl.col("len")).alias(_SHARE)).drop("len")
 

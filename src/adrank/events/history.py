@@ -14,7 +14,7 @@ from adrank.core.errors import InputError
 from adrank.core.progress import say
 from adrank.events.labels import LabelledLog
 from adrank.events.outcomes import ServedLog
-from adrank.io.entities import columns_of
+from adrank.io.entities import written_columns
 from adrank.io.files import Source
 from adrank.io.rows import TableRow, table_of
 from adrank.io.schema import LOG, ReadOptions
@@ -62,11 +62,11 @@ def with_served(source: Source, features: Sequence[str] = (), now: float | None 
     labelled = LabelledLog(log, now or time.time())
     if not labelled.logged_rows:
         raise InputError("The server has logged no decision with an ad yet. Train once it has had traffic.")
-    versions = _versions(log)
+    # Where a request's context has a field of the same name, that stands.
+    versions = _versions(log).drop(log.schema.keys() - {"ad_id"}, strict=False)
     parts = []
     filled: set[str] = set()
     for rows in labelled.parts():
-        versions = versions.drop(set(rows.columns) - {"ad_id"}, strict=False)
         if versions.height:
             rows = rows.join_asof(
                 versions,
@@ -108,4 +108,4 @@ def _versions(log: ServedLog) -> pl.DataFrame:
         {"ad_id": pl.String, _UNTIL: pl.Float64},
         orient="row",
     )
-    return keys.with_columns(columns_of(table, kinds={})).sort(_UNTIL)
+    return keys.with_columns(written_columns(table, kinds={})).sort(_UNTIL)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from adrank.billing.coverage import impressions_work
-from adrank.billing.limits import HOUR
+from adrank.core.calendar import HOUR
 from adrank.events.abuse import Abuse
 from adrank.events.outcomes import CLICK_TIME, IS_REFUSED, SEEN, ServedLog
 
@@ -29,7 +29,7 @@ class LabelledLog:
         self.logged_rows = 0
         delays = []
         hours = []
-        middles = []
+        middles = []  # each part is a random sample, so its median time is about the whole log's
         for rows in self._shown():
             self.logged_rows += rows.height
             middles += [np.median(rows["time"].to_numpy())] if rows.height else []

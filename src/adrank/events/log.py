@@ -1,6 +1,5 @@
 """The log that the next model learns from: one JSON object a line, after a first line with the format."""
 
-import os
 import re
 import secrets
 import threading
@@ -21,6 +20,7 @@ from adrank.io.atomic import locked, replacing
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 256 * 2**20
 MAX_WAITING_BYTES = 32 * 2**20
+_ID_WITHIN_BYTES = 120
 _DECISION_ID = re.compile(rb'"decision"(?:,"id")?:"([0-9a-f]+)"')
 _FILE_NAME = re.compile(r"\d{4}-\d\d-\d\dT\d\d-[0-9a-f]+\.jsonl")
 
@@ -164,13 +164,13 @@ def _hour_name(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H")
 
 
-def read_records(path: Path, last_bytes: int | None = None) -> Iterator[Record]:
-    """Yields the records of a file, or of its last bytes. A damaged line is skipped."""
+def read_records(path: Path, share: float = 1.0) -> Iterator[Record]:
+    """Yields a file's records, or those of a share of the decisions. A damaged line is skipped."""
     with path.open("rb") as file:
-        if last_bytes and os.fstat(file.fileno()).st_size > last_bytes:
-            file.seek(-last_bytes, os.SEEK_END)
-            file.readline()
         for number, line in enumerate(file, 1):
+            # An id ends in random digits, so a decision and its events are chosen together, in any file.
+            if share < 1 and int((_decision_id(line) or b"ffff")[-4:], 16) >= share * 0xFFFF:
+                continue
             try:
                 record = _decode(line)
             except msgspec.MsgspecError, UnicodeError:
@@ -208,7 +208,7 @@ def erase(folder: Path, user_id: str) -> int:
 
 
 def _decision_id(line: bytes) -> bytes | None:
-    found = _DECISION_ID.search(line)
+    found = _DECISION_ID.search(line, endpos=_ID_WITHIN_BYTES)
     return found[1] if found else None
 
 

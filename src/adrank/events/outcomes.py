@@ -3,7 +3,6 @@
 A long log is split by request into parts on disk, so that memory does not grow with its length.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import batched
 from pathlib import Path
@@ -20,9 +19,10 @@ from adrank.io.rows import TableRow
 from adrank.io.schema import LOG, plain_name
 from adrank.io.state import State
 
-PART_BYTES = 96 * 2**20
+PART_BYTES = 64 * 2**20
 MAX_PARTS = 1_024
 RECORDS_AT_ONCE = 20_000
+ROWS_AT_ONCE = 300_000
 # No model trains on these columns, whose names cannot be a feature's.
 SEEN = "(seen)"
 CHARGED = "(charged)"  # null unless the click was billed and not credited
@@ -33,8 +33,8 @@ CLICK_ADDRESS = "(click address)"
 MODEL = "(model)"
 EXPERIMENT = "(experiment)"
 IS_CHALLENGER = "(is challenger)"
-# An event that was logged with one of these reasons says nothing about what a person did.
-_IGNORED_REASONS = ("head", "prefetch", "revoked")
+# An event that was logged with one of these reasons counts as if it had not come.
+_IGNORED_REASONS = ("head", "prefetch", "revoked", "expired")
 # Rows are built as tuples, for speed, in the order of these columns.
 _REQUEST_SCHEMA: dict[str, Any] = {
     "request_id": pl.String,
@@ -74,25 +74,31 @@ class Partitions:
         self._key = key
         self._spill = Spill()
         self._loaders: list[list[Callable[[], pl.DataFrame]]] = [[] for _ in range(count)]
-        self._empty = pl.DataFrame()
+        self._waiting = pl.DataFrame()
 
     def add(self, rows: pl.DataFrame) -> None:
+        self._waiting = self._waiting.vstack(rows) if self._waiting.width else rows
+        if self._waiting.height > ROWS_AT_ONCE:
+            self._store_waiting()
+
+    def _store_waiting(self) -> None:
         count = len(self._loaders)
-        self._empty = rows.clear()
-        numbered = rows.with_columns(__part__=pl.struct(self._key).hash() % count)
+        numbered = self._waiting.with_columns(__part__=pl.struct(self._key).hash() % count)
+        self._waiting = self._waiting.clear()
         for (number,), part in numbered.partition_by("__part__", include_key=False, as_dict=True).items():
             self._loaders[number].append(self._spill.put(part, on_disk=count > 1))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
+        self._store_waiting()
         for loaders in self._loaders:
-            yield pl.concat([self._empty, *(load() for load in loaders)], rechunk=True)
+            yield pl.concat([self._waiting, *(load() for load in loaders)], rechunk=True)
 
 
 class ServedLog:
     """Holds the decisions that were not a bot's. One without ads has a row of nulls.
 
-    `features` names the fields of a request's context to keep. With `files`, only their last
-    `last_bytes` are read.
+    `features` names the fields of a request's context to keep. `files` and `share` choose some of
+    the log's files, and a share of their decisions.
     """
 
     def __init__(
@@ -100,22 +106,22 @@ class ServedLog:
         states: Sequence[State],
         features: Sequence[str] = (),
         files: Sequence[Path] = (),
-        last_bytes: int | None = None,
+        share: float = 1.0,
     ) -> None:
         self.states = states
         self.pages: dict[str, TableRow] = {}
         reserved = _REQUEST_SCHEMA.keys() | _AD_SCHEMA.keys() | LOG.kinds.keys()
         self._features = [name for name in dict.fromkeys(map(plain_name, features)) if name not in reserved]
-        self._schema = _REQUEST_SCHEMA | _AD_SCHEMA | dict.fromkeys(self._features, pl.String)
+        self.schema = _REQUEST_SCHEMA | _AD_SCHEMA | dict.fromkeys(self._features, pl.String)
         files = files or [path for state in states for path in log_files(state.log)]
-        size = sum(min(path.stat().st_size, last_bytes or math.inf) for path in files)
+        size = share * sum(path.stat().st_size for path in files)
         self.part_count = min(int(size // PART_BYTES) + 1, MAX_PARTS)
         decisions = Partitions(self.part_count, "request_id")
         events = Partitions(self.part_count, "request_id")
-        decisions.add(pl.DataFrame(schema=self._schema))
+        decisions.add(pl.DataFrame(schema=self.schema))
         for state in states:
             events.add(_credits(state))
-        records = (record for path in files for record in read_records(path, last_bytes))
+        records = (record for path in files for record in read_records(path, share))
         for batch in batched(records, RECORDS_AT_ONCE, strict=False):
             self._add(batch, decisions, events)
         self.spill = Spill()
@@ -134,7 +140,7 @@ class ServedLog:
                 event_rows.append(_event_row(record))
             elif isinstance(record, LoggedDecision) and not record.bot:
                 decision_rows += _decision_rows(record, self._features)
-        decisions.add(pl.DataFrame(decision_rows, self._schema, orient="row"))
+        decisions.add(pl.DataFrame(decision_rows, self.schema, orient="row"))
         events.add(pl.DataFrame(event_rows, _EVENT_SCHEMA, orient="row"))
 
     def parts(self) -> Iterator[pl.DataFrame]:
@@ -150,7 +156,7 @@ def _page_row(page: LoggedPage) -> TableRow:
 def _event_row(event: LoggedEvent) -> tuple[Any, ...]:
     is_charged = event.kind == "click" and event.status == "accepted"
     charged = event.value if is_charged else None
-    kind = "bot" if event.reason == "bot" else event.kind
+    kind = event.reason if event.reason in ("bot", "no_destination") else event.kind
     is_refused = event.reason in (REPEAT, ADDRESS_LIMIT, IMPLAUSIBLE)
     return event.decision, event.position, kind, event.time, charged, is_refused, event.address
 
@@ -212,7 +218,9 @@ def _with_events(rows: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
     # A crawler that follows a person's link does not make the request a bot's.
     bot_requests = events.group_by("request_id").agg(bot=(kind == "bot").all()).filter("bot")
     outcomes = events.group_by("request_id", "position").agg(
-        pl.col(CHARGED, IS_REFUSED).max(),
+        pl.col(CHARGED).max(),
+        # A link that leads nowhere can be clicked for free, without end.
+        pl.col(IS_REFUSED).any() | ((kind == "no_destination").any() & ~is_click.any()),
         (kind == "impression").any().alias(SEEN),
         pl.col("time").filter(is_click).min().alias(CLICK_TIME),
         pl.col(CLICK_ADDRESS).filter(is_click).first(),

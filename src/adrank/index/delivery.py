@@ -133,11 +133,9 @@ class Accounts:
         }
         self.set_advertisers(keys_of(advertiser.id for advertiser in records), columns)
 
-    def reserve(
-        self, table: str, keys: np.ndarray, amounts: np.ndarray, now: float, is_elsewhere: bool = False
-    ) -> np.ndarray:
+    def reserve(self, table: str, keys: np.ndarray, amounts: np.ndarray, now: float) -> np.ndarray:
         """See `reserving.reserve`."""
-        return reserve(*self.tables[table].arrays, keys, amounts, float(now), is_elsewhere)
+        return reserve(*self.tables[table].arrays, keys, amounts, float(now))
 
     def start_day(self) -> None:
         self.campaigns.records["spent_today"] = 0

@@ -1,9 +1,11 @@
 """What is set aside for clicks that are still to come: each token's price times its click rate, fading."""
 
 import math
+from collections import defaultdict
 
 import numpy as np
 
+from adrank.billing.limits import ClickLimits
 from adrank.core.kernels import kernel, leaf
 from adrank.core.keys import number_of
 
@@ -31,6 +33,14 @@ def is_all_reserved(account: np.void, now: float) -> bool:
     return reserved >= left and reserved * fade(now - account["reserved_at"]) >= left
 
 
+@leaf
+def _bring_up_to_date(account: np.void, now: float) -> None:
+    remaining = fade(now - account["reserved_at"])
+    account["reserved_at"] = now
+    account["reserved_here"] *= remaining
+    account["reserved_elsewhere"] *= remaining
+
+
 @kernel
 def reserve(
     lookup: tuple[np.ndarray, np.ndarray],
@@ -38,27 +48,59 @@ def reserve(
     keys: np.ndarray,
     amounts: np.ndarray,
     now: float,
-    is_elsewhere: bool,
 ) -> np.ndarray:
-    """Adds to what this worker has reserved, or sets what the others have.
-
-    Returns the keys whose reservations here are large enough to be shared.
-    """
+    """Adds to what this worker has reserved. Returns the keys where that is or was worth sharing."""
     large = np.empty_like(keys)
     count = 0
     for i in range(len(keys)):
         number = number_of(lookup, keys[i])
-        if number < 0:
-            continue
-        account = records[number]
-        remaining = fade(now - account["reserved_at"])
-        account["reserved_at"] = now
-        account["reserved_here"] *= remaining
-        account["reserved_elsewhere"] *= remaining
-        if is_elsewhere:
-            account["reserved_elsewhere"] = amounts[i]
-        else:
+        if number >= 0:
+            account = records[number]
+            _bring_up_to_date(account, now)
+            before = account["reserved_here"]
             account["reserved_here"] += amounts[i]
-        large[count] = keys[i]
-        count += abs(account["reserved_here"]) >= SHARED_FROM * budget_left(account)
+            large[count] = keys[i]
+            count += max(abs(before), abs(account["reserved_here"])) >= SHARED_FROM * budget_left(account)
     return large[:count]
+
+
+@kernel
+def set_reserved_elsewhere(
+    lookup: tuple[np.ndarray, np.ndarray],
+    records: np.ndarray,
+    keys: np.ndarray,
+    amounts: np.ndarray,
+    now: float,
+) -> None:
+    for i in range(len(keys)):
+        number = number_of(lookup, keys[i])
+        if number >= 0:
+            _bring_up_to_date(records[number], now)
+            records[number]["reserved_elsewhere"] = amounts[i]
+
+
+class BillableChances:
+    """Keeps one user's or address's tokens for an ad from reserving more clicks than could be billed."""
+
+    def __init__(self, limits: ClickLimits) -> None:
+        self._repeat_limit = 1 if limits.repeat_seconds else math.inf
+        self._address_limit = limits.address_clicks or math.inf
+        self._period = 0.0
+        # By ad and by user or address, the clicks that were reserved for in this period.
+        self._clicks: dict[tuple[str, int], float] = defaultdict(float)
+
+    def of_token(self, ad_id: str, ctr: float, viewer: int, address: int, now: float) -> float:
+        """Returns the chance to reserve for, and counts it."""
+        if now // FADE_SECONDS != self._period:
+            self._period = now // FADE_SECONDS
+            self._clicks.clear()
+        clicks = self._clicks
+        # Without a user, the address is taken for the person.
+        address_limit = self._address_limit if viewer else min(self._address_limit, self._repeat_limit)
+        if viewer and clicks[ad_id, viewer] > self._repeat_limit:
+            return 0.0
+        if address and clicks[ad_id, address] > address_limit:
+            return 0.0
+        clicks[ad_id, viewer] += ctr
+        clicks[ad_id, address] += ctr
+        return ctr

@@ -4,7 +4,7 @@ import polars as pl
 
 from adrank.io.cells import Cells
 
-_REMEDY = "Write every time in one format, such as 2026-03-14T09:15:02Z."
+REMEDY = "Write every time in one format, such as 2026-03-14T09:15:02Z."
 # These are the spellings of each length. `_parse` adds the minutes to one that ends in the hour.
 _SPELLINGS = {
     6: ["%y%m%d", "%d%m%y", "%m%d%y", "%Y%m"],
@@ -44,16 +44,16 @@ def compact_times(cells: Cells, typical: float) -> pl.Series | None:
             return times
         if spelling == "%y%m%d%H%M" and typical < _LATEST_LIKELY_UNIX_TIME:
             if fits_all and (numbers.drop_nulls() // 100).n_unique() >= _HOURS_BEYOND_CHANCE:
-                cells.refuse(numbers.is_not_null(), "could be Unix seconds or YYMMDDHHMM", _REMEDY)
+                cells.refuse(numbers.is_not_null(), "could be Unix seconds or YYMMDDHHMM", REMEDY)
         else:
             readings.append(times)
     if not readings:
         return None
     best, *others = sorted(readings, key=lambda times: -times.count())
-    cells.refuse(numbers.is_not_null() & best.is_null(), "is not a date like the column's others", _REMEDY)
+    cells.refuse(numbers.is_not_null() & best.is_null(), "is not a date like the column's others", REMEDY)
     for other in others:
         if other.count() == best.count():
-            cells.refuse(other != best, "could have the year, the month or the day first", _REMEDY)
+            cells.refuse(other != best, "could have the year, the month or the day first", REMEDY)
     return best
 
 

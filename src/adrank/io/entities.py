@@ -16,8 +16,7 @@ from adrank.io.schema import ADS, USERS, ColumnKind, ReadOptions, Schema
 from adrank.io.urls import completed
 
 _INTERNAL_COLUMNS = "^__.*__$"
-# A Unix time is of no zone's clock either. 14 digits are a date and a time.
-_HAS_ZONE = r"(?i)\d\s?(Z|UTC|GMT)$|:\d\d(\.\d+)?\s?[+-]\d\d(:?\d\d)?$|^(\d{9,13}|\d{15,})(\.\d*)?$"
+_ZONE = r"(?i)\d\s?(Z|UTC|GMT)$|:\d\d(\.\d+)?\s?[+-]\d\d(:?\d\d)?$"
 
 
 def read_entities(source: Source, schema: Schema, reading: ReadOptions) -> tuple[Table, Frame]:
@@ -55,17 +54,25 @@ def _completed(urls: pl.Series) -> pl.Series:
 
 def _local_times(frame: Frame) -> pl.Series:
     """Lists, for each ad, the columns whose date was written without a time zone."""
-    written = frame.written.select(pl.selectors.by_name(DATE_COLUMNS, require_all=False).cast(pl.String))
     names = [
-        pl.when(
-            frame.values[name].is_not_null() & ~written[name].str.strip_chars().str.contains(_HAS_ZONE)
-        ).then(pl.lit(name))
-        for name in written.columns
+        pl.when(_is_local(frame.written[name], frame.values[name])).then(pl.lit(name))
+        for name in DATE_COLUMNS
+        if name in frame.values
     ]
     if not names:
         return pl.repeat(None, frame.values.height, eager=True).alias(LOCAL_TIMES)
     local = pl.concat_list(names).list.drop_nulls()
     return pl.select(pl.when(local.list.len() > 0).then(local)).to_series().alias(LOCAL_TIMES)
+
+
+def _is_local(written: pl.Series, seconds: pl.Series) -> pl.Series:
+    text = written.cast(pl.String).str.strip_chars()
+    is_local = seconds.is_not_null() & ~text.str.contains(_ZONE)
+    # A number that was read as a Unix time, in any unit, is on no zone's clock either.
+    number = text.cast(pl.Float64, strict=False)
+    for units_per_second in (1, 1e3, 1e6, 1e9):
+        is_local &= ((number / units_per_second - seconds).abs() >= 1).fill_null(True)
+    return is_local
 
 
 def to_table(ids: pl.Series, columns: pl.DataFrame, kinds: dict[str, ColumnKind]) -> Table:
@@ -128,7 +135,7 @@ def _labels(column: pl.Series) -> Labels:
     return Labels(offsets=offsets_of(lengths.to_numpy()), codes=codes.astype(INDEX), names=_strings(names))
 
 
-def columns_of(ads: Table, kinds: dict[str, ColumnKind]) -> list[pl.Series]:
+def written_columns(ads: Table, kinds: dict[str, ColumnKind]) -> list[pl.Series]:
     """Returns a table's filled columns as a user would write them. `kinds` has a model's features."""
     texts = [_text_column(ads, name, kind_of(name, kinds)) for name in ads.labels]
     numbers = [_number_column(ads, name, kind_of(name, kinds)) for name in ads.numbers]

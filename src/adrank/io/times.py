@@ -9,10 +9,9 @@ import polars as pl
 
 from adrank.core.calendar import DAY
 from adrank.io.cells import Cells
-from adrank.io.compact_times import compact_times
+from adrank.io.compact_times import REMEDY, compact_times
 
 _MIXED = "is not in the format of the column's other times"
-_REMEDY = "Write every time in one format, such as 2026-03-14T09:15:02Z."
 _CLOCKS = ["", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"]
 _ZONED_CLOCKS = [" %H:%M:%S%.f%#z", " %H:%M%#z"]
 # chrono reads "26" as the year 26 under %Y, so the short years come first.
@@ -38,7 +37,7 @@ def as_time(cells: Cells) -> pl.Series:
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.count() <= text.count() / 2:
         return _from_text(cells, text)
-    cells.refuse(text.is_not_null() & numbers.is_null(), _MIXED, _REMEDY)
+    cells.refuse(text.is_not_null() & numbers.is_null(), _MIXED, REMEDY)
     return _from_numbers(cells, numbers)
 
 
@@ -62,14 +61,14 @@ def _seconds(times: pl.Series) -> pl.Series:
 
 def _from_numbers(cells: Cells, numbers: pl.Series) -> pl.Series:
     """Parses compact dates such as 20260314, a spreadsheet's day numbers, or Unix times in any usual unit."""
-    cells.refuse(~numbers.is_finite(), "is not a time", _REMEDY)
+    cells.refuse(~numbers.is_finite(), "is not a time", REMEDY)
     typical = numbers.abs().quantile(0.5)
     if not isinstance(typical, float):
         return numbers
     if typical >= 1e8:
         # Beside real dates, a value a hundred times off is in another unit.
         off = ~(numbers.abs() / typical).is_between(0.01, 100)
-        cells.refuse(off & (numbers.abs() >= 1e9) & (typical >= 1e9), _MIXED, _REMEDY)
+        cells.refuse(off & (numbers.abs() >= 1e9) & (typical >= 1e9), _MIXED, REMEDY)
     dates = compact_times(cells, typical)
     if dates is not None:
         return _seconds(dates)
@@ -118,9 +117,9 @@ def _from_text(cells: Cells, text: pl.Series) -> pl.Series:
         if seconds.count() == text.count() and date not in _DAY_FIRST:
             break
     if not candidates:
-        cells.refuse(cells.values.is_not_null(), "is not a time", _REMEDY)
+        cells.refuse(cells.values.is_not_null(), "is not a time", REMEDY)
     best, *others = sorted(candidates, key=lambda seconds: -seconds.count())
-    cells.refuse((text.is_not_null() & best.is_null())[runs], _MIXED, _REMEDY)
+    cells.refuse((text.is_not_null() & best.is_null())[runs], _MIXED, REMEDY)
     if others and others[0].count() == best.count():
-        cells.refuse((others[0] != best)[runs], "could have the day or the month first", _REMEDY)
+        cells.refuse((others[0] != best)[runs], "could have the day or the month first", REMEDY)
     return best[runs]

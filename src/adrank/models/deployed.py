@@ -3,7 +3,7 @@
 import polars as pl
 
 from adrank.catalog.ads import AdStore, with_campaign_terms
-from adrank.io.entities import columns_of
+from adrank.io.entities import written_columns
 from adrank.io.rows import StoredAds
 from adrank.io.state import Models, State
 from adrank.models.file import NamedModel, read_model
@@ -26,4 +26,4 @@ def live_ads(state: State) -> pl.DataFrame:
     model = serving_model(state)
     kinds = model.artifact.read_options.kinds if model else {}
     table = live_table(state).table
-    return pl.DataFrame([pl.Series("ad_id", table.ids.tolist(), pl.String), *columns_of(table, kinds)])
+    return pl.DataFrame([pl.Series("ad_id", table.ids.tolist(), pl.String), *written_columns(table, kinds)])

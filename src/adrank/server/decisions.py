@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -67,6 +68,10 @@ class DecisionService:
         traffic = self._traffic
         self._traffic = defaultdict(Traffic)
         return traffic
+
+    def add_traffic(self, counts: Mapping[tuple[str, str], Traffic]) -> None:
+        for day_and_site, traffic in counts.items():
+            self._traffic[day_and_site].add(traffic.requests, traffic.filled, traffic.predicted_clicks)
 
     def _arm_for(self, request: ServedRequest) -> Arm:
         """A user stays with one model for as long as an experiment lasts."""
@@ -146,8 +151,7 @@ class DecisionService:
         if not journal.commit():
             worker.metrics.count("unlogged_decisions", len(decisions))
         day = worker.state.calendar.day(conditions.now).name
-        for site, traffic in journal.traffic.items():
-            self._traffic[day, site].add(traffic.requests, traffic.filled, traffic.predicted_clicks)
+        self.add_traffic({(day, site): traffic for site, traffic in journal.traffic.items()})
         worker.metrics.count("decisions", len(decisions))
         worker.metrics.count("empty_decisions", sum(not decision.ads for decision in decisions))
         return decisions

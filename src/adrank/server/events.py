@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from adrank.billing.events import DUPLICATE, Event, EventKind, Result, Ticket
+from adrank.billing.events import ACCEPTED, Event, EventKind, Result, Ticket
 from adrank.billing.ledger import record, rehearse
 from adrank.core.errors import Unavailable
 from adrank.core.money import from_micros
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from adrank.server.worker import Worker
 
 UNAVAILABLE = Result("rejected", "unavailable")
+_BELIEVED = (ACCEPTED, Result("rejected", "over_budget"))
 # How long a visitor, and how long a backend, waits for the ledger.
 VISITOR_SECONDS = 2.0
 BACKEND_SECONDS = 8.0
@@ -141,7 +142,7 @@ class EventService:
             start += len(waiting.events)
         pairs = zip(events, results, strict=True)
         if clicked := [
-            event.ticket for event, result in pairs if event.kind == "click" and result != DUPLICATE
+            event.ticket for event, result in pairs if event.kind == "click" and result in _BELIEVED
         ]:
             self._worker.reservations.release(clicked, self._worker.settings.clock())
 
@@ -159,9 +160,9 @@ class EventService:
         worker = self._worker
         now = worker.settings.clock()
         ticket = Ticket(
-            os.urandom(16),
-            1,
-            now,
+            decision=os.urandom(16),
+            position=1,
+            time=now,
             price=1,
             ctr=0,
             viewer=1,

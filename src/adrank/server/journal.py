@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Meta
 
 from adrank.billing.events import Ticket
-from adrank.billing.limits import HOUR
 from adrank.billing.upkeep import Traffic
 from adrank.catalog.ids import STAND_IN
+from adrank.core.calendar import HOUR
 from adrank.core.money import MAX_MONEY
 from adrank.decision.parse import ParsedRequest
 from adrank.decision.request import DEFAULT_SLOTS, Decision, Id, Page, Request, as_id
@@ -66,7 +66,7 @@ class _Terms(NamedTuple):
 
 
 class BatchJournal:
-    """Nothing that it collects takes effect until `commit`, so a batch that fails can be decided again."""
+    """It logs and reserves nothing until `commit`, so a batch that fails can be decided again."""
 
     def __init__(self, worker: Worker, arm: Arm, forecast: AnonymousForecast) -> None:
         self._worker = worker
@@ -89,13 +89,13 @@ class BatchJournal:
         terms = (_Terms(row, price, cap, *limits) for row, price, cap, limits in columns)
         click_chances = []
         for number, decision in enumerate(decisions):
-            record = self._enter(trace, number, decision, [next(terms) for _ in decision.ads])
-            click_chances += [0.0 if record.bot else ad.ctr for ad in decision.ads]
+            click_chances += self._enter(trace, number, decision, [next(terms) for _ in decision.ads])
         self._reservations.append(
             (campaigns, advertisers, prices * click_chances, trace.requests.conditions.now)
         )
 
-    def _enter(self, trace: Trace, number: int, decision: Decision, terms: list[_Terms]) -> LoggedDecision:
+    def _enter(self, trace: Trace, number: int, decision: Decision, terms: list[_Terms]) -> list[float]:
+        """Returns the chance of a billable click on each of the decision's ads."""
         parsed = trace.requests.parsed[number]
         request = cast(ServedRequest, parsed.request)
         user_id = as_id(request.user_id)
@@ -120,7 +120,8 @@ class BatchJournal:
             experiment=self._arm.experiment,
             challenger=self._arm.is_challenger,
         )
-        self._issue_tokens(decision, record, terms, viewer=codec.pseudonym("user", user_id))
+        viewer = codec.pseudonym("user", user_id)
+        self._issue_tokens(decision, record, terms, viewer)
         if (
             request.page
             and record.page_id not in self._worker.log.pages
@@ -129,9 +130,11 @@ class BatchJournal:
             self._pages.add(record.page_id)
             self._records.append(_logged_page(trace, parsed, request.page, record.page_id))
         self._records.append(record)
-        if not record.bot:
-            self.traffic[record.site].add(1, bool(terms), sum([ad.ctr for ad in decision.ads]))
-        return record
+        if record.bot:
+            return [0.0] * len(terms)
+        self.traffic[record.site].add(1, bool(terms), sum([ad.ctr for ad in decision.ads]))
+        chance_of = self._worker.chances.of_token
+        return [chance_of(ad.ad_id, ad.ctr, viewer, record.address, record.time) for ad in decision.ads]
 
     def _issue_tokens(
         self, decision: Decision, record: LoggedDecision, terms: list[_Terms], viewer: int

@@ -33,7 +33,7 @@ STEP_SECONDS = 0.2
 TICKS_A_SECOND = 10  # uvicorn's
 GRACE_SECONDS = 10
 # A younger draft may be that of a command that still runs.
-DRAFT_SECONDS = 5
+YOUNG_DRAFT_SECONDS = 5
 # On macOS the system's libraries do not survive a fork.
 _CONTEXT: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
 
@@ -72,7 +72,7 @@ def serve(model: Path, settings: Settings, address: Address, workers: int) -> No
         sockets = [stack.enter_context(listener) for listener in listeners(address, workers)]
         url = address.url(sockets[0])
         settings = replace(settings, public_url=settings.public_url or url)
-        state.remove_drafts(time.time() - DRAFT_SECONDS)
+        state.remove_drafts(time.time() - YOUNG_DRAFT_SECONDS)
         state.api_key()
         StatusBoard.reset(state, workers)
         children: list[Child] = []

@@ -10,11 +10,14 @@ from sqlalchemy import Row
 from adrank.billing.events import Ticket
 from adrank.billing.upkeep import RESERVATION_SECONDS
 from adrank.catalog.ids import CampaignId, keys_of_campaigns
+from adrank.core.errors import Unavailable
 from adrank.core.keys import KEY, as_signed, keys_of
 from adrank.index.delivery import Accounts
-from adrank.index.reserving import fade
+from adrank.index.reserving import fade, set_reserved_elsewhere
 from adrank.io.database.connection import Database
 from adrank.io.database.schema import reservations
+
+RETRY_SECONDS = 0.5
 
 
 class SharedReservations:
@@ -49,16 +52,24 @@ class SharedReservations:
         """Waits until there is something to tell, and tells it."""
         await self._has_unshared.wait()
         self._has_unshared.clear()
+        unshared = self._unshared
+        self._unshared = defaultdict(set)
         rows = []
-        for table, unshared in self._unshared.items():
-            keys = np.fromiter(unshared, KEY)
+        for table in unshared:
+            keys = np.fromiter(unshared[table], KEY)
             amounts, times = (
                 self._accounts.tables[table].get(keys, field) for field in ("reserved_here", "reserved_at")
             )
             for key, amount, time in zip(keys.tolist(), amounts.tolist(), times.tolist(), strict=True):
                 rows.append({"kind": table, "subject": as_signed(key), "amount": amount, "time": time})
-        self._unshared.clear()
-        await asyncio.to_thread(self._write, rows)
+        try:
+            await asyncio.to_thread(self._write, rows)
+        except Unavailable:
+            for table in unshared:
+                self._unshared[table] |= unshared[table]
+            self._has_unshared.set()
+            await asyncio.sleep(RETRY_SECONDS)
+            raise
 
     def _write(self, rows: list[dict[str, object]]) -> None:
         with self._database.writing() as transaction:
@@ -79,7 +90,8 @@ class SharedReservations:
                 sum(row.amount * fade(now - row.time) for row in self._others[table, key].values())
                 for key in keys
             ]
-            self._accounts.reserve(table, np.fromiter(keys, KEY), np.array(amounts), now, is_elsewhere=True)
+            arrays = self._accounts.tables[table].arrays
+            set_reserved_elsewhere(*arrays, np.fromiter(keys, KEY), np.array(amounts), float(now))
         if now > self._forgotten_at + RESERVATION_SECONDS:
             self._forget_before(now - RESERVATION_SECONDS)
             self._forgotten_at = now

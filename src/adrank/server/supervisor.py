@@ -102,6 +102,7 @@ class Supervisor:
             self._due[name] = now + seconds
             with self.reporter.watching(name):
                 chore()
+            # A refused model does not put off looking for the next.
             if name in self.reporter.status.troubles and name != "model":
                 self._due[name] = now + RETRY_SECONDS
 

@@ -65,6 +65,7 @@ class TokenCodec:
             return None
         further = _FURTHER_NUMBERS.unpack_from(plain, _NUMBERS.size) if version > 1 else ()
         names = msgspec.json.decode(plain[_NUMBERS.size + (_FURTHER_NUMBERS.size if further else 0) :])
+        # The three parts have the fields in the order of `Ticket`.
         ticket = Ticket(*_NUMBERS.unpack_from(plain), *names, *further)
         return OpenedToken(ticket, self._secrets.keys[key].revoked)
 

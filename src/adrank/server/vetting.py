@@ -2,6 +2,8 @@
 
 import math
 import time
+from itertools import groupby, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,9 +24,10 @@ from adrank.models.deployed import live_table, serving_model
 from adrank.models.file import NamedModel
 from adrank.models.indexing import with_ads
 
-# Clicks are counted in the ends of the latest log files, and a sample of their requests is ranked again.
-RECENT_FILES = 24
-RECENT_BYTES = 3_000_000
+# Clicks are counted in a sample of the log's latest hours, and some of its requests are ranked again.
+MIN_HOURS = 2
+MAX_HOURS = 48
+SAMPLE_BYTES = 32 * 2**20
 SAMPLE_REQUESTS = 500
 # A model's clicks may be this many times the observed ones, or that fraction, and off by chance too.
 MAX_FACTOR = 2.0
@@ -36,10 +39,11 @@ MAX_WORSENING = 1.25
 def check_rates(state: State, new: NamedModel) -> None:
     """Refuses a model that cannot answer recent requests, or whose click rates on them are far off."""
     old = serving_model(state)
-    files = log_files(state.log)[-RECENT_FILES:]
+    files = _recent_files(state)
     if not (old and files) or old.name == new.name:
         return
-    log = ServedLog([state], files=files, last_bytes=RECENT_BYTES)
+    share = min(SAMPLE_BYTES / (_size(files) + 1), 1)
+    log = ServedLog([state], files=files, share=share)
     rows = pl.concat(LabelledLog(log, time.time()).parts())
     sample = (
         rows.group_by("request_id").agg("ad_id").bottom_k(SAMPLE_REQUESTS, by=pl.col("request_id").hash())
@@ -48,7 +52,7 @@ def check_rates(state: State, new: NamedModel) -> None:
     requests = [
         _as_request(record, candidates[record.id])
         for path in files
-        for record in read_records(path, RECENT_BYTES)
+        for record in read_records(path, share)
         if isinstance(record, LoggedDecision) and record.id in candidates
     ]
     ads = live_table(state)
@@ -65,6 +69,21 @@ def check_rates(state: State, new: NamedModel) -> None:
             f"The model {new.name} predicts {predicted:,.0f} clicks where recent requests got "
             f"{observed:,}. Check that clicks were tracked, or install it with `adrank swap --force`."
         )
+
+
+def _recent_files(state: State) -> list[Path]:
+    """Returns whole hours, so that each decision comes with all its clicks, whichever worker logged them."""
+    files: list[Path] = []
+    hours = groupby(reversed(log_files(state.log)), key=lambda path: path.name.rpartition("-")[0])
+    for number, (_, of_hour) in enumerate(islice(hours, MAX_HOURS)):
+        if number >= MIN_HOURS and _size(files) > SAMPLE_BYTES:
+            break
+        files += of_hour
+    return files
+
+
+def _size(files: list[Path]) -> int:
+    return sum(path.stat().st_size for path in files)
 
 
 def _factor(predicted: float, observed: int) -> float:

@@ -12,6 +12,7 @@ from adrank.core.errors import InputError, Unavailable
 from adrank.core.keys import key_of
 from adrank.core.progress import warn
 from adrank.events.log import LogWriter
+from adrank.index.reserving import BillableChances
 from adrank.io.state import Secrets, State
 from adrank.io.urls import destination
 from adrank.server.accounts import AccountFollower, LedgerChanges
@@ -48,6 +49,7 @@ class Worker:
         self.store = AdStore(self.state)
         self.follower = AccountFollower(self.state.database, self.state.calendar)
         self.reservations = SharedReservations(self.follower.accounts, self.state.database, self.issuer)
+        self.chances = BillableChances(settings.click_limits)
         self.loaded = LoadedDeployment(self.state, Deployment(), self.follower.accounts)
         self.codec = TokenCodec(self.state.read("secrets.json", Secrets))
         self.decisions = DecisionService(self)
@@ -159,7 +161,11 @@ class Worker:
 
     async def _count_traffic(self) -> None:
         if traffic := self.decisions.take_traffic():
-            await asyncio.to_thread(count_traffic, self.state.database, traffic)
+            try:
+                await asyncio.to_thread(count_traffic, self.state.database, traffic)
+            except Unavailable:
+                self.decisions.add_traffic(traffic)
+                raise
 
     async def after_edit(self) -> None:
         """This worker serves an edit before it acknowledges it. If it cannot, its chores try again."""
