@@ -27,7 +27,7 @@ def test_one_address_is_billed_ten_times_for_an_ad_however_it_is_spelt(server):
 
 
 def test_an_event_without_an_address_does_not_take_its_senders(start):
-    assert clicks(start(), [None] * 12) == {"accepted": 12}
+    assert clicks(start(), [None, "unknown"] * 12) == {"accepted": 24}
 
 
 def test_the_address_of_the_request_counts_too(start):

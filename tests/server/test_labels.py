@@ -144,6 +144,7 @@ def test_old_clicks_train_on_the_ad_as_it_was(start, tmp_path):
     assert rows["price"].to_list() == [10.5, 20.5, 99.5]
     model = adrank.train(server.state.folder)
     assert [ad.title for ad in model.rank("shoes").ads] == ["Red hats"]
+    assert not model.summary["notes"]
     assert model.evaluate(server.state.folder)["rows"] == 3
 
 

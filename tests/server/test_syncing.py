@@ -41,6 +41,7 @@ def test_a_nightly_sync_says_what_it_changed_and_keeps_pauses(start, sync):
         "live": False,
     }
     assert server.call("GET", "ads/b")["status"] == "paused"
+    assert server.call("GET", "ads/a")["url"] == "https://a.example/x?y=1"
 
 
 def test_money_never_vanishes_silently(start, sync):
@@ -48,6 +49,7 @@ def test_money_never_vanishes_silently(start, sync):
     sync("ad_id,bid,total_budget\na,1,5\n")
     assert "no bid and no total_budget" in sync("ad_id,Cost cap,Pot\na,1,5\n", code=2)
     assert "no total_budget" in sync("ad_id,bid,Pot\nnew,1,5\n", code=2)
+    assert "lifetime_budget is read as a feature" in sync("ad_id,bid,Lifetime budget\na,1,5\n", code=2)
     assert "#N/A" in sync("ad_id,bid,total_budget\na,1,#N/A\n", "--force", code=2)
     assert server.call("GET", "ads/a")["total_budget"] == 5
 
@@ -65,7 +67,8 @@ def test_an_address_without_its_scheme_is_completed(start, sync, url):
 def test_an_address_that_leads_nowhere_is_refused_and_never_billed(start, sync):
     server = start()
     assert "mailto" in sync("ad_id,bid,url\na,1,mailto:x@shop.example\n", code=2)
-    assert "http" in server.call("PUT", "ads/a", 400, url="mailto:x@shop.example")
+    for url in ("mailto:x@shop.example", "http://http://shop.example"):
+        assert "http" in server.call("PUT", "ads/a", 400, url=url)
     for link in (server.rank()[2]["click_url"], "/v1/click/torn", "/v1/click/"):
         response = server.http.get(link)
         assert response.status_code == 404 and response.headers["content-type"].startswith("text/html")

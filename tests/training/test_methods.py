@@ -185,3 +185,13 @@ def test_real_logs(public_data, name, min_auc):
     ads = public_data / name / "ads.parquet"
     model = adrank.train(public_data / name / "train.parquet", ads=ads if ads.exists() else None)
     assert model.evaluate(public_data / name / "test.parquet")["micro_auc"] > min_auc
+
+
+def test_a_new_length_of_list_without_clicks_does_not_inflate_the_others(planted):
+    log = planted(requests=5000, slots=3)[0]
+    requests = pl.col("time").rank("dense")
+    is_new_placement = (requests > 3800) & (requests % 8 > 0)
+    log = log.with_columns(new=is_new_placement).filter(~pl.col("new") | (pl.col("position") == 1))
+    log = log.with_columns(click=pl.col("click") * ~pl.col("new"))
+    model = adrank.train(log.drop("new"))
+    assert model.evaluate(log.filter(~pl.col("new")))["calibration"] == pytest.approx(1, abs=0.35)

@@ -33,6 +33,8 @@ from adrank.io.urls import destination
 
 # What old ads leave behind is stored in short transactions.
 RETIRED_AT_ONCE = 2_000
+# Ads keep these if the table lacks the column.
+_KEPT_COLUMNS = frozenset(["status", "url"])
 _OWNER_COLUMNS = ("advertiser_id", "campaign_id")
 _MONEY_COLUMNS = {CAMPAIGN_COLUMNS[field] for field in MONEY_FIELDS}
 # Those that the last table filled. They show a loss even if every ad and campaign has a new id.
@@ -65,7 +67,7 @@ def import_first_ads(store: AdStore, ads: NewAds) -> None:
 
 
 def sync_ads(store: AdStore, ads: NewAds, force: bool, now: float) -> SyncReport:
-    """Unless `force`, it refuses a table that would leave an ad without its bid, a limit or an address."""
+    """Unless `force`, it refuses a table that takes away a bid or a limit, or that has a bad url."""
     with store.database.reading() as reader:
         sync = _Sync(store, reader, ads)
         if not force:
@@ -110,8 +112,7 @@ class _Sync:
             for campaign_id in self.terms.keys() | inherited.keys()
         }
         table = ads.table.without(CAMPAIGN_COLUMNS.values())
-        if "status" not in ads.columns:
-            table = table.filled_from(self.old.only(["status"]), self.old_rows)
+        table = table.filled_from(self.old.only(_KEPT_COLUMNS.difference(ads.columns)), self.old_rows)
         self.stored = StoredAds(table, ads.listed)
         self.packed = container.to_bytes(self.stored, container.ADS)
         self.checksum = self.stored.checksum()

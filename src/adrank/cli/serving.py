@@ -165,7 +165,7 @@ def sync(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="The whole table of ads.")],
     state: StateFolder = DEFAULT_STATE,
     force: Annotated[
-        bool, Option("--force", help="Even if ads lose their bids, a limit or their web address.")
+        bool, Option("--force", help="Even if ads lose their bids or a limit, or get a bad url.")
     ] = False,
     column: o.Columns = None,
     ignore: o.Ignore = None,

@@ -25,7 +25,9 @@ def is_web_address(url: str) -> bool:
         parts = urlsplit(url)
     except ValueError:
         return False
-    return parts.scheme in ("http", "https") and bool(parts.hostname) and url.isprintable()
+    # In `http://http://shop.example` the host would be `http:`.
+    has_host = bool(parts.hostname) and not parts.netloc.endswith(":")
+    return parts.scheme in ("http", "https") and has_host and url.isprintable()
 
 
 def destination(url: str | None) -> str | None:

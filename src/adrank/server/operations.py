@@ -8,6 +8,7 @@ from adrank.catalog.ads import AdStore
 from adrank.catalog.sync import NewAds, SyncReport, sync_ads
 from adrank.core.errors import InputError, Unavailable
 from adrank.core.money import MICROS
+from adrank.core.progress import warn
 from adrank.index.rules import check_keywords
 from adrank.io.atomic import locked
 from adrank.io.entities import read_entities
@@ -21,6 +22,7 @@ from adrank.server.tokens import TokenCodec
 
 # A server that fails to take up a change for this long is given up on.
 TROUBLE_SECONDS = 5
+_LIKE_MONEY = re.compile(r"(^|_)(bid|budget|cpc)(_|$)")
 
 
 def sync_file(state: State, source: Source, options: ReadOptions, force: bool = False) -> SyncReport:
@@ -32,6 +34,8 @@ def sync_file(state: State, source: Source, options: ReadOptions, force: bool = 
     check_names_used(options, frame.headers)
     for keywords in table.only(["keywords", "negative_keywords"]).labels.values():
         check_keywords(keywords.names.tolist())
+    for name in filter(_LIKE_MONEY.search, frame.features):
+        warn("The column %s is read as a feature. If it is a bid or a budget, name it with --column.", name)
     ads = NewAds(in_zone(table, state.calendar.zone), frame.values.columns)
     return sync_ads(AdStore(state), ads, force, time.time())
 

@@ -21,6 +21,8 @@ _PURPOSES = ("sec-purpose", "purpose", "x-purpose", "x-moz")
 _APP_LIBRARIES = re.compile(
     r"\b(okhttp|dart|cronet)/\S*|\(dart:io\)|\(UnityWebRequest/[^)]*\)", re.IGNORECASE
 )
+# What proxies and programs write when they have none.
+_NO_ADDRESS = ("-", "unknown", "none", "null", "undefined", "0.0.0.0", "::")
 _WITH_PORT = re.compile(r"\[(.*)\](?::\d+)?|([^:]*):\d+")
 
 
@@ -66,6 +68,8 @@ def token_refusal(kind: EventKind, token: OpenedToken, user_agent: str, now: flo
 def household(address: str) -> str:
     """Returns one name for all spellings of an address. An IPv6 customer has a whole /64 to draw from."""
     address = address.strip()
+    if address.lower() in _NO_ADDRESS:
+        return ""
     if with_port := _WITH_PORT.fullmatch(address):
         address = with_port[1] or with_port[2] or ""
     try:

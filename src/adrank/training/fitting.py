@@ -15,7 +15,7 @@ from adrank.features.position import PositionTerms
 from adrank.features.relevance import relevance_weights
 from adrank.learn.boosting import TreeRows
 from adrank.learn.forest import Trees
-from adrank.metrics.clicks import sigmoid
+from adrank.metrics.clicks import log_losses, sigmoid
 from adrank.models.scorer import Scorer
 from adrank.training.calibration import Calibration
 from adrank.training.examples import Examples, make_examples
@@ -118,6 +118,10 @@ def fit_method(splits: TrainingSplits, method: Method, C: float | None = None) -
         calibration.level += matching_level(logits, splits.for_refit.batch())
     elif method.calibration == "last stage":
         calibration.level += _last_stage_shift(splits, Stack(linear, trees), calibration, validation_ctr)
+        if calibration.lists and _lists_count_twice(
+            splits.validation, Stack(linear, trees), calibration, validation_ctr
+        ):
+            calibration.lists = None
 
     scorer = calibration.scorer(splits.for_refit, linear)
     scorer.trees = trees
@@ -200,3 +204,21 @@ def _last_stage_shift(
     # List terms that depend on differences of scores hardly answer to the level, so it is set without them.
     logits, _ = refitted.logits_and_scores(refitted.inputs(examples), replace(calibration, lists=None))
     return matching_level(logits, target)
+
+
+def _lists_count_twice(
+    validation: Examples, refitted: Stack, calibration: Calibration, validation_ctr: np.ndarray
+) -> bool:
+    """Says whether the refit has itself learned what the list terms stood for, such as a new length of list.
+
+    The refit has seen the validation rows, so it should fit them at least as well as the model before it did.
+    """
+    batch = validation.batch()
+    inputs = refitted.inputs(validation)
+
+    def loss(ctr: np.ndarray) -> float:
+        return batch.weight @ log_losses(batch.label, ctr)
+
+    with_lists, _ = refitted.logits_and_scores(inputs, calibration)
+    without_lists, _ = refitted.logits_and_scores(inputs, replace(calibration, lists=None))
+    return loss(sigmoid(with_lists)) > max(loss(validation_ctr), loss(sigmoid(without_lists)))

@@ -204,7 +204,7 @@ def _with_logged_ads(ads: Table, stream: Stream, ads_are_listed: bool) -> Table:
     logged = stream.logs.ads
     rows = KeyIndex.from_keys(ads.keys).find(logged.keys)
     if ads_are_listed:
-        stream.logs.note_missing_ads(rows < 0)
+        stream.logs.note_missing_ads((rows < 0) & (logged.digests() == 0))
     log_describes_ads = bool(logged.labels or logged.numbers)
     to_add = np.flatnonzero((rows < 0) | log_describes_ads)
     added = logged.take(to_add)
