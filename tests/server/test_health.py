@@ -163,3 +163,11 @@ def test_the_limit_on_open_files_is_raised():
         assert min(512, hard - 1) < resource.getrlimit(resource.RLIMIT_NOFILE)[0] > allowed
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def test_room_to_open_the_ledger_is_kept_for_a_start_on_a_full_disk(tmp_path, monkeypatch):
+    reserve = State.prepare(tmp_path, None, None).folder / ".reserve"
+    assert reserve.stat().st_size > 32 * 2**10
+    monkeypatch.setattr("shutil.disk_usage", lambda _: Mock(free=0))
+    State.prepare(tmp_path, None, None)
+    assert not reserve.exists()

@@ -1,6 +1,7 @@
 """A server's state folder, which only its owner may read.
 
 state.json     the format, and where the ledger is if it is in PostgreSQL
+.reserve       disk space that is given up to start on a full disk
 .status        what the running processes report
 ledger.sqlite  money, advertisers, campaigns and ads
 secrets.json   the keys of the tokens
@@ -30,6 +31,8 @@ from adrank.io.database import schema
 from adrank.io.database.connection import DEFAULT_PATIENCE, Database, is_postgres
 
 FORMAT_VERSION = 1
+# SQLite needs 32 KB even to read a ledger.
+RESERVE_BYTES = 128 * 2**10
 _FOLDERS = ("log", "models", "indexes")
 
 
@@ -102,6 +105,7 @@ class State:
                     (folder / name).mkdir(0o700, exist_ok=True)
                 if not is_state(folder):
                     _start(folder, ledger, calendar)
+                _keep_or_free_reserve(folder / ".reserve")
         except OSError as error:
             raise InputError(
                 f"{folder}: cannot hold the state ({error.strerror}). Choose another folder."
@@ -233,6 +237,16 @@ class State:
 def _write(path: Path, value: Any) -> None:
     with replacing(path, private=True) as file:
         file.write(msgspec.json.encode(value) + b"\n")
+
+
+def _keep_or_free_reserve(path: Path) -> None:
+    free = shutil.disk_usage(path.parent).free
+    if free < RESERVE_BYTES:
+        path.unlink(missing_ok=True)
+    elif free > 4 * RESERVE_BYTES and not path.exists():
+        with replacing(path, private=True) as file:
+            # A file system may compress zeros to nothing.
+            file.write(os.urandom(RESERVE_BYTES))
 
 
 def _start(folder: Path, ledger: str | None, calendar: Calendar) -> None:

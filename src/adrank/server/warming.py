@@ -10,6 +10,7 @@ from adrank.decision.parse import parse
 from adrank.decision.pipeline import decide
 from adrank.decision.request import Page, Request
 from adrank.index.delivery import Accounts
+from adrank.index.reserving import fade, set_reserved_elsewhere
 from adrank.io.rows import TableRow
 from adrank.models.artifact import ModelArtifact
 
@@ -29,6 +30,9 @@ def warm(artifact: ModelArtifact) -> None:
     engine.inventory.segments[-1].reprice_campaigns(
         campaigns, engine.accounts.campaigns.get(campaigns, "bid")
     )
+    amounts = np.array([fade(1.0)])
+    engine.accounts.reserve("campaigns", campaigns, amounts, time.time())
+    set_reserved_elsewhere(*engine.accounts.campaigns.arrays, campaigns, amounts, time.time())
     requests = [
         Request(query="warm shoes wram", explain=True, why=[_AD_ID]),
         Request(candidates=[_AD_ID]),
