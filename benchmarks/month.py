@@ -56,7 +56,7 @@ def server(folder, table, pacing=True):
     supervisor = Supervisor(settings, folder / "model")
     supervisor.start()
     worker = Worker(settings)
-    running = uvicorn.Server(uvicorn.Config(application(worker), log_level="error"))
+    running = uvicorn.Server(uvicorn.Config(application(worker), log_level="error", timeout_keep_alive=3_600))
     listener = socket.create_server(("127.0.0.1", 0))
     thread = threading.Thread(target=running.run, args=([listener],))
     thread.start()
@@ -169,7 +169,10 @@ def plot_month(axes, folder):
 
 def plot_pacing(axes, folder):
     """Plots how four small budgets are spent over a day, with pacing and without."""
-    budgeted_ads = ads.with_columns(campaign_id=pl.int_range(pl.len()) % 4, daily_budget=10.0)
+    # Only ads without an advertiser can share a campaign with any other.
+    budgeted_ads = ads.drop("advertiser_id").with_columns(
+        campaign_id=pl.int_range(pl.len()) % 4, daily_budget=10.0
+    )
     for pacing in (True, False):
         with server(folder / str(pacing), budgeted_ads, pacing=pacing) as (http, _):
             steps = list(play(http, 0))
