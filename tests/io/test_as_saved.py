@@ -9,7 +9,8 @@ import xlsxwriter
 import adrank
 from adrank.io.entities import read_entities
 from adrank.io.frames import read_frame
-from adrank.io.schema import ADS, LOG, ReadOptions, is_active
+from adrank.io.schema import ADS, LOG, ReadOptions
+from adrank.io.statuses import is_active
 
 
 @pytest.fixture

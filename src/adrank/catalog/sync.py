@@ -28,7 +28,7 @@ from adrank.io import container
 from adrank.io.database import schema
 from adrank.io.database.connection import Reader, Transaction
 from adrank.io.rows import StoredAds, TableRow
-from adrank.io.schema import is_paused
+from adrank.io.statuses import is_paused
 from adrank.io.urls import destination
 
 # What old ads leave behind is stored in short transactions.
@@ -256,10 +256,7 @@ class _Sync:
         transaction.run(schema.counters.update(), generation=generation, catalog_seq=transaction.seq)
         transaction.insert(schema.inventory, [{"generation": generation, "ads": self.packed}])
         money_columns = " ".join(filter(self.new.table.has, sorted(_MONEY_COLUMNS)))
-        settings = {"ads_checksum": self.checksum, "money_columns": money_columns}
-        transaction.upsert(
-            schema.settings, [{"name": name, "value": value} for name, value in settings.items()]
-        )
+        transaction.save_settings(ads_checksum=self.checksum, money_columns=money_columns)
         for ad_id, (edited, _) in late_edits.items() if "status" not in self.new.columns else ():
             if edited and (ad := row_in(self.stored.table, ad_id)):
                 status = TableRow({"status": edited.labels["status"]} if "status" in edited.labels else {})

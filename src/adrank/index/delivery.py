@@ -15,7 +15,7 @@ from adrank.core.ragged import owners_of
 from adrank.core.table import Table, is_missing
 from adrank.index.reserving import budget_left, reserve
 from adrank.io.rows import TableRow
-from adrank.io.schema import is_paused
+from adrank.io.statuses import is_paused
 
 if TYPE_CHECKING:
     from adrank.catalog.advertisers import Advertiser

@@ -8,7 +8,8 @@ import polars as pl
 from adrank.core.errors import InputError
 from adrank.io.frames import FILE, Frame
 from adrank.io.raw import ROW
-from adrank.io.schema import CAMPAIGN_KINDS, is_active, plain_name
+from adrank.io.schema import CAMPAIGN_KINDS, plain_name
+from adrank.io.statuses import is_active
 
 MAX_POSITION = 1_000_000
 _STATUS_REMEDY = "Write active or paused. If the column is something else, rename it or pass --ignore for it."

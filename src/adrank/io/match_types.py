@@ -12,7 +12,7 @@ import polars as pl
 from adrank.core.errors import InputError
 from adrank.io.cells import Cells
 from adrank.io.raw import RawTable
-from adrank.io.schema import is_paused
+from adrank.io.statuses import is_paused
 
 MAX_APPLIED_NEGATIVES = 20_000_000
 # These are the plain names that the column goes by, with the most specific first.

@@ -213,17 +213,6 @@ COSTS = Schema(
 )
 SCHEMAS = [LOG, ADS, USERS, PAGES, JUDGMENTS, DOCUMENTS, TAXONOMY, GRAPH, ACTIONS]
 
-_ACTIVE = "active enabled eligible live running serving delivering approved published on true yes 1"
-_NOT_ACTIVE = (
-    "paused inactive disabled removed deleted archived ended expired completed stopped suspended draft "
-    "pending disapproved rejected not non off false no 0 hold held pause halted frozen blocked banned closed "
-    "cancelled canceled finished exhausted deactivated ineligible unapproved unpublished offline review"
-)
-# These may stand beside a word for active, as in `Eligible (limited)`. Any other word may undo it.
-_STATUS_QUALIFIERS = (
-    "ad group campaign keyword status is now currently and limited by budget learning labeled"
-)
-
 # An ad platform's report has no ad ids. These columns stand for the ad there.
 REPORT_ID_COLUMNS = ("campaign_id", "ad_group_id", "keywords")
 # A report with none of them is about one ad, which gets this id.
@@ -248,25 +237,6 @@ def free_name(column: str) -> str:
 def _squeezed(header: str) -> str:
     """Returns the form in which headers are compared: `Ad ID` and `ad_id` are both `adid`."""
     return plain_name(header).replace("_", "")
-
-
-def is_active(status: str) -> bool | None:
-    """Returns whether a status such as `Campaign paused` is active, or None if it is not understood."""
-    words = set(plain_name(status).split("_"))
-    if words.intersection(_NOT_ACTIVE.split()):
-        return False
-    # Some shops write -1 for a draft.
-    if status.strip() == "-1":
-        return False
-    deciding_words = words.difference(_STATUS_QUALIFIERS.split())
-    if deciding_words and deciding_words.issubset(_ACTIVE.split()):
-        return True
-    return None
-
-
-def is_paused(status: str | None) -> bool:
-    """Says whether a status keeps ads from being shown. A blank one does not."""
-    return status is not None and is_active(status) is False
 
 
 def is_outcome(name: str) -> bool:

@@ -207,9 +207,7 @@ class State:
             earlier_keys = [Key(key.secret, key.revoked or revoke) for key in old.keys]
             new = Secrets(old.salt, [*earlier_keys, Key(secrets.token_bytes(64))])
             if self.database.shared:
-                transaction.upsert(
-                    schema.settings, [{"name": "secrets", "value": msgspec.json.encode(new).decode()}]
-                )
+                transaction.save_settings(secrets=msgspec.json.encode(new).decode())
             self.write("secrets.json", new)
 
     def back_up(self, target: Path) -> None:

@@ -15,7 +15,7 @@ from adrank.core.keys import KEY
 from adrank.index.delivery import Accounts
 from adrank.io.database.connection import Database
 from adrank.io.database.schema import ALL_TIME, advertisers, reservations, spent, views
-from adrank.io.schema import is_paused
+from adrank.io.statuses import is_paused
 
 _ADVERTISERS = select(advertisers).where(advertisers.c.seq > bindparam("after"))
 _SPEND = select(spent.c.advertiser, spent.c.campaign, spent.c.amount + spent.c.carried).where(

@@ -13,7 +13,8 @@ from adrank.decision.request import as_id
 from adrank.index.rules import check_keywords
 from adrank.io.local_times import in_zone
 from adrank.io.rows import TableRow, kind_of
-from adrank.io.schema import ADS, ColumnKind, ReadOptions, is_active, plain_name
+from adrank.io.schema import ADS, ColumnKind, ReadOptions, plain_name
+from adrank.io.statuses import is_active
 from adrank.io.urls import destination
 from adrank.server.settings import MAX_ID_LENGTH
 

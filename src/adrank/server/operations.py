@@ -73,7 +73,8 @@ def wait_until_live(state: State, seconds: float = 600) -> bool:
             for worker in board.statuses()[SUPERVISOR + 1 :]
         ):
             return True
-        if trouble := board.troubles().get("index") or board.troubles().get("models"):
+        troubles = board.troubles()
+        if trouble := troubles.get("index") or troubles.get("models"):
             cause = trouble
         else:
             untroubled_at = time.monotonic()

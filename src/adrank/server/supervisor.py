@@ -19,7 +19,6 @@ from adrank.core.table import Table
 from adrank.events.log import remove_logs
 from adrank.io import container
 from adrank.io.atomic import locked
-from adrank.io.database import schema
 from adrank.io.local_times import LOCAL_TIMES, in_zone
 from adrank.io.rows import StoredAds
 from adrank.io.state import Models, State
@@ -112,9 +111,7 @@ class Supervisor:
         wanted = {"pacing": "on" if self.settings.pacing else "off", "click_limits": limits}
         if not wanted.items() <= self.state.database.settings().items():
             with self.state.database.writing() as transaction:
-                transaction.upsert(
-                    schema.settings, [{"name": name, "value": value} for name, value in wanted.items()]
-                )
+                transaction.save_settings(**wanted)
 
     def _prune(self, now: float) -> None:
         state = self.state

@@ -97,6 +97,9 @@ class Transaction(Reader):
     def upserting(self, table: Table, columns: tuple[str, ...], summed: tuple[str, ...]) -> Any:
         return _upserting(self.connection.dialect.name, table, columns, summed)
 
+    def save_settings(self, **settings: str) -> None:
+        self.upsert(schema.settings, [{"name": name, "value": value} for name, value in settings.items()])
+
     def note_catalog_change(self) -> None:
         self.run(schema.counters.update(), catalog_seq=self.seq)
 

@@ -1,0 +1,33 @@
+"""Reads the words with which ad platforms and shops say whether an ad runs."""
+
+from adrank.io.schema import plain_name
+
+_ACTIVE = "active enabled eligible live running serving delivering approved published on true yes 1"
+_NOT_ACTIVE = (
+    "paused inactive disabled removed deleted archived ended expired completed stopped suspended draft "
+    "pending disapproved rejected not non off false no 0 hold held pause halted frozen blocked banned closed "
+    "cancelled canceled finished exhausted deactivated ineligible unapproved unpublished offline review"
+)
+# These may stand beside a word for active, as in `Eligible (limited)`. Any other word may undo it.
+_STATUS_QUALIFIERS = (
+    "ad group campaign keyword status is now currently and limited by budget learning labeled"
+)
+
+
+def is_active(status: str) -> bool | None:
+    """Returns whether a status such as `Campaign paused` is active, or None if it is not understood."""
+    words = set(plain_name(status).split("_"))
+    if words.intersection(_NOT_ACTIVE.split()):
+        return False
+    # Some shops write -1 for a draft.
+    if status.strip() == "-1":
+        return False
+    deciding_words = words.difference(_STATUS_QUALIFIERS.split())
+    if deciding_words and deciding_words.issubset(_ACTIVE.split()):
+        return True
+    return None
+
+
+def is_paused(status: str | None) -> bool:
+    """Says whether a status keeps ads from being shown. A blank one does not."""
+    return status is not None and is_active(status) is False
