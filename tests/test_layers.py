@@ -14,7 +14,7 @@ LAYERS = [
     "decision",
     "models",
     "features",
-    "index keywords social",
+    "index keywords relevance social",
     "events",
     "billing",
     "catalog",

@@ -32,17 +32,18 @@ def test_the_parts_of_a_page():
 def test_ads_are_about_the_article_and_name_their_keyword(model):
     decision = model.rank(page={"html": HTML}, slots=50, explain=True)
     assert decision.keywords[0] == "espresso machine"
-    assert decision.ads
-    assert not any(word in ad.title for ad in decision.ads for word in ("dog", "hose", "seat"))
-    explanation = next(ad.explanation for ad in decision.ads if "coffee grinder" in ad.title)
-    assert (explanation["keyword"], explanation["keyword_matched_by"]) == ("coffee grinder", "all words")
+    assert all("espresso machine" in ad.title or "coffee grinder" in ad.title for ad in decision.ads)
+    explanation = next(ad.explanation for ad in decision.ads if "espresso machine" in ad.title)
+    assert (explanation["keyword"], explanation["keyword_matched_by"]) == ("espresso machine", "all words")
 
 
-def test_an_ad_that_bids_on_a_pages_keyword_is_found():
+def test_a_pages_keyword_finds_the_ad_that_bids_on_it_and_proves_nothing():
     ads = pl.DataFrame(
         {"ad_id": ["a", "b"], "title": "Zorbo " * 50, "keywords": ["[coffee grinder]", "[tents]"]}
     )
-    assert [ad.ad_id for ad in adrank.train(ads=ads).rank(page={"html": HTML}).ads] == ["a"]
+    model = adrank.train(ads=ads)
+    assert model.rank(page={"html": HTML}).ads == []
+    assert [ad.ad_id for ad in model.rank(page={"html": HTML}, min_relevance=0).ads] == ["a"]
 
 
 def test_pages_are_read_once_and_the_cache_is_bounded(model, market, monkeypatch):

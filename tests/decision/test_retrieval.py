@@ -16,6 +16,7 @@ from adrank.index.delivery import AccountArrays
 from adrank.index.eligibility import Eligibility
 from adrank.index.lexical import WEIGHT_SCALE, search_words
 from adrank.index.nearest import search_vectors
+from adrank.index.terms import request_terms
 from adrank.text.embeddings import SHIPPED
 
 
@@ -54,11 +55,10 @@ def test_the_pruned_search_gives_exactly_an_exhaustive_scans_ads(large_inventory
     index = inventory.by_words
     for query in queries:
         texts, eligibility = search_inputs(model, query, floor)
-        terms, shares = texts.terms
-        words = terms.columns
+        words, shares = request_terms(index.terms, texts.arrays, 0)
         scores = np.zeros(len(inventory), np.int64)
         for word, share in zip(words, shares.tolist(), strict=True):
-            span = slice(*index.offsets[word : word + 2]) if word < len(index.bounds) else slice(0)
+            span = slice(*index.offsets[word : word + 2])
             scores[index.ads[span]] += (int(share * WEIGHT_SCALE) + 1) * index.impacts[span].astype(np.int64)
         scores *= inventory.ads.numbers["bid"] >= floor * 1e6
         expected = np.argsort(-scores, kind="stable")[: min(count, np.count_nonzero(scores))]
@@ -68,7 +68,7 @@ def test_the_pruned_search_gives_exactly_an_exhaustive_scans_ads(large_inventory
 def test_clusters_find_most_of_the_nearest_ads(large_inventory):
     model, queries = large_inventory
     inventory = model.artifact.inventory
-    vectors = inventory.entities.encoded.texts.vectors.astype(int)
+    vectors = inventory.entities.encoded.texts.analyzed.vectors.astype(int)
     is_among_nearest = []
     for query in queries:
         texts, eligibility = search_inputs(model, query, floor=0)
@@ -85,7 +85,7 @@ def search_inputs(model, query, floor):
     inventory = model.artifact.inventory
     accounts = AccountArrays(engine.accounts.campaigns.arrays, engine.accounts.advertisers.arrays)
     eligibility = Eligibility(inventory.rules, inventory.delivery, accounts, *batch.filters)
-    return batch.tables.query.texts, eligibility
+    return batch.tables.query.texts.analyzed, eligibility
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +137,7 @@ KEYWORDS = [
         ("tenis shoes", [0, 1, 2]),
         ("shoes for tennis", [0, 1, 2]),
         ("buy red tennis shoes on sale", [1, 2]),
-        ("tennis rackets and training shoes", [2]),
+        ("tennis court shoes", [2]),
         ("flights from rome to oslo", [3]),
         ("flights from oslo to rome", []),
         ("warm wool hats", [4]),

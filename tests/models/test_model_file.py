@@ -7,10 +7,10 @@ import pytest
 from msgspec import inspect
 
 import adrank
-from adrank.features.relevance import DEFAULT_GATES
 from adrank.io import container
 from adrank.models import dependencies
 from adrank.models.artifact import ModelArtifact
+from adrank.relevance.model import shipped_relevance
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -39,14 +39,20 @@ def test_a_bad_file_gets_a_clear_error(saved, change, message):
 
 
 @pytest.mark.parametrize("version", range(1, container.MODEL.version + 1))
-def test_a_model_of_every_format_gives_the_answers_that_it_gave(version):
+def test_a_model_of_every_format_gives_the_rates_and_prices_that_it_gave(version):
     stem = SAMPLES / f"format-{version}"
     model = adrank.load(stem.with_suffix(".adrank"))
     for answer in json.loads(stem.with_suffix(".json").read_text("utf-8")):
-        ads = model.rank(answer["request"]).ads
+        request = answer["request"]
         expected = answer["decision"]["ads"]
+        assert model.rank(request).ads
+        # Which ads match a text goes by today's rules, so those that it showed are named.
+        is_found_by_text = version < container.MODEL.version and ("query" in request or "page" in request)
+        if is_found_by_text:
+            request |= {"candidates": [ad["ad_id"] for ad in expected]}
+        ads = model.rank(request).ads
         assert [(ad.ad_id, ad.title) for ad in ads] == [(ad["ad_id"], ad["title"]) for ad in expected] != []
-        for name in ("ctr", "score", "price"):
+        for name in ("ctr", "score") if is_found_by_text else ("ctr", "score", "price"):
             assert [getattr(ad, name) for ad in ads] == pytest.approx([ad[name] for ad in expected], abs=1e-4)
 
 
@@ -88,12 +94,10 @@ def test_a_model_of_every_format_can_be_saved_again(version, tmp_path):
     assert old.summary["depends_on"].keys() >= {"stemmer", "embeddings"}
 
 
-def test_a_model_keeps_its_thresholds_and_names_its_extractor(saved, monkeypatch, caplog):
+def test_a_model_keeps_its_relevance_model_and_names_its_extractor(saved, monkeypatch, caplog):
     before = adrank.load(saved).rank("dog food", slots=50).ads
-    monkeypatch.setitem(
-        DEFAULT_GATES, "query", DEFAULT_GATES["query"]._replace(min_relevance=9, min_cosine=9)
-    )
-    assert adrank.load(saved).rank("dog food", slots=50).ads == before
+    monkeypatch.setattr(shipped_relevance().query, "min_relevance", 1.0)
+    assert adrank.load(saved).rank("dog food", slots=50).ads == before != []
     assert not caplog.text
     monkeypatch.setattr(dependencies, "_shipped_extractor_name", lambda: "shipped-next")
     adrank.load(saved)

@@ -12,6 +12,7 @@ from adrank.io.rows import TableRow, table_of
 from adrank.models.file import read_model
 from adrank.models.indexing import with_ads
 from adrank.server import supervisor
+from adrank.text.analysis import Analyzer
 
 KEY = {"Authorization": "Bearer key"}
 
@@ -125,7 +126,7 @@ def test_ads_are_listed_in_pages_and_an_id_may_hold_slashes(start):
     assert "limit" in server.call("GET", "ads?limit=0", 400)
 
 
-def test_edits_over_an_index_decide_as_a_new_index_does(model, tmp_path):
+def test_edits_over_an_index_decide_as_a_new_index_does(model, tmp_path, monkeypatch):
     model.save(tmp_path / "model")
     edited = Engine(read_model(tmp_path / "model").artifact)
     rng = np.random.default_rng(0)
@@ -148,8 +149,10 @@ def test_edits_over_an_index_decide_as_a_new_index_does(model, tmp_path):
                 del ads[ad_id]
                 edited.inventory.update_terms(ad_id, None)
     edited.inventory.install_recent(edited.inventory.index_recent(reworded))
+    # Only a new index counts words again, so it is given the old counts.
+    monkeypatch.setattr(Analyzer, "fit", lambda _: model.artifact.vocabulary.language.analyzer)
     plain = Engine(with_ads(model.artifact, table_of(ads | reworded), listed=True))
-    requests = [{"query": query} for query in ("quuxo", "budget dog food", "skillet", "trail shoes")]
+    requests = [{"query": query} for query in ("quuxo", "budget dog food", "frying pan", "trail shoes")]
     requests += [{"page": {"id": "p1"}}, {"user_id": "u1"}, {"candidates": chosen, "slots": 100}]
     for fields in requests:
         request = read_request({"request_id": "r", "slots": 5} | fields, Request)

@@ -134,16 +134,16 @@ def test_old_clicks_train_on_the_ad_as_it_was(start, tmp_path):
     server = start()
     server.send("click", server.rank(user_id=1, site="first")[0])
     server.now += 1
-    server.put("a", title="Red boots", price=99.5)
+    server.put("a", title="Red suede shoes", price=99.5)
     server.call("DELETE", "ads/b", 204)
     server.now += 1
     server.rank(user_id=2, site="second")
-    sync_file(server.state, ads.head(1).with_columns(title=pl.lit("Red hats")), ReadOptions())
+    sync_file(server.state, ads.head(1).with_columns(title=pl.lit("Blue shoes")), ReadOptions())
     rows = server.training_rows().sort("site", "ad_id")
-    assert rows["title"].to_list() == ["Red shoes", "Red shoes", "Red boots"]
+    assert rows["title"].to_list() == ["Red shoes", "Red shoes", "Red suede shoes"]
     assert rows["price"].to_list() == [10.5, 20.5, 99.5]
     model = adrank.train(server.state.folder)
-    assert [ad.title for ad in model.rank("shoes").ads] == ["Red hats"]
+    assert [ad.title for ad in model.rank("shoes").ads] == ["Blue shoes"]
     assert not model.summary["notes"]
     assert model.evaluate(server.state.folder)["rows"] == 3
 

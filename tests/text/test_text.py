@@ -36,7 +36,8 @@ def shown_titles(titles, **request):
 def test_japanese_ads_are_found():
     titles = ["東京の格安ホテル予約", "中古車の買取査定", "英会話スクール"]
     assert shown_titles(titles, query="ホテルを予約") == titles[:1]
-    assert shown_titles(titles, page={"text": "中古車を高く売る方法"}) == titles[1:2]
+    page = {"title": "中古車を高く売る方法", "text": "中古車を売るときは、複数の店で査定を受けましょう。"}
+    assert shown_titles(titles, page=page) == titles[1:2]
 
 
 def test_a_pages_title_outweighs_its_body_and_its_menu_does_not_count():

@@ -34,7 +34,8 @@ def test_a_saved_model_predicts_the_same(trained, split, tmp_path):
 def test_unknown_things_are_ordinary(trained):
     row = {"ad_id": ["new"], "user_id": ["new"], "site": ["new"], "query": ["zzz"], "position": [500]}
     assert 0 < trained.predict(pl.DataFrame(row))["ctr"][0] < 0.5
-    assert len(trained.rank(user_id="new", site="new", page={"id": "new"}).ads) == 3
+    assert len(trained.rank(user_id="new", site="new").ads) == 3
+    assert trained.rank(user_id="new", site="new", page={"id": "new"}).ads == []
     assert trained.rank(candidates=[]).ads == []
 
 
@@ -43,7 +44,7 @@ def test_unknown_things_are_ordinary(trained):
 )
 def test_rank_and_predict_agree_with_more_candidates_than_slots(trained, context):
     request = {"page": {"id": context.get("page_id")}, "query": context.get("query"), "site": context["site"]}
-    ads = trained.rank(request, user_id="u2", slots=5).ads
+    ads = trained.rank(request, user_id="u2", slots=5, min_relevance=0).ads
     shared = {"request_id": "r", "user_id": "u2", **context}
     shown = [{**shared, "ad_id": ad.ad_id, "position": ad.position} for ad in ads]
     rows = trained.predict(pl.DataFrame(shown))

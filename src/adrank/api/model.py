@@ -13,7 +13,7 @@ from adrank.decision.engine import Conditions, Engine
 from adrank.decision.parse import ParsedRequest, parse
 from adrank.decision.pipeline import decide
 from adrank.decision.request import DEFAULT_FLOOR, Decision, Request, read_request
-from adrank.io.schema import read_options_from
+from adrank.io.schema import check_names_used, read_options_from
 from adrank.models.artifact import ModelArtifact
 from adrank.models.file import model_name, read_model, write_model
 
@@ -55,7 +55,8 @@ class Model:
     def rank(self, request: Mapping[str, Any] | str | None = None, /, **fields: Any) -> Decision:
         """Retrieves, scores and runs the auction. It takes a request's fields, as keywords or as a mapping:
 
-        query, page, candidates, categories, user_id, site, context, slots, floor, explain, why.
+        query, page, product_id, candidates, categories, exclude, min_relevance, ads_per_advertiser,
+        allow_sensitive, user_id, site, context, slots, floor, explain, why.
         """
         return decide(self._engine, [self._parse(request, fields)], Conditions(time.time()))[0]
 
@@ -144,11 +145,14 @@ class Model:
         ignore: Sequence[str] = (),
         encoding: str | None = None,
     ) -> dict[str, Any]:
-        """Measures retrieval on a table of `query`, `ad_id` and `grade`."""
+        """Measures search ads on a table of `query`, `ad_id` and `grade`."""
         from adrank.evaluation.judgments import evaluate_judgments
+        from adrank.io.judgments import read_judgments
 
         options = read_options_from(columns, ignore, encoding)
-        return evaluate_judgments(self._engine, judgments, options, relevant_from)
+        graded = read_judgments(judgments, options, relevant_from)
+        check_names_used(options, graded.headers)
+        return evaluate_judgments(self._engine, graded)
 
     def what_if(
         self,

@@ -7,9 +7,9 @@ from typing import Any
 from adrank.api.model import Model, load
 from adrank.core.cluster import using
 from adrank.core.threads import one_blas_thread
-from adrank.features.relevance import DEFAULT_SOURCES
 from adrank.io.files import Source
 from adrank.io.schema import read_options_from
+from adrank.models.artifact import DEFAULT_SOURCES
 from adrank.models.file import NamedModel
 from adrank.training.building import DEFAULT_PRIOR_CTR, FitSettings, build_model, update_model
 from adrank.training.sources import Sources
@@ -31,6 +31,9 @@ def train(
     prior_ctr: float = DEFAULT_PRIOR_CTR,
     retrieval: Sequence[str] = DEFAULT_SOURCES,
     embeddings: str | None = None,
+    language: str | None = None,
+    judgments: Source | None = None,
+    relevant_from: float | None = None,
     taxonomy: Source | None = None,
     extractor: Any = None,
     graph: Source | None = None,
@@ -44,6 +47,7 @@ def train(
     """Fits a model to a click log, a table of ads, or both.
 
     Tables are paths, lists of paths or data frames. `columns` maps our column names to yours.
+    `judgments` are your own graded pairs of queries and ads, which relevance is fitted to.
     `start` is a model to carry forward over a new log. `cluster` is "local" or a Dask scheduler's address.
     """
     settings = FitSettings(method=method, loss=loss, C=C, per_site=per_site, prior_ctr=prior_ctr)
@@ -57,6 +61,9 @@ def train(
         negative_rate=negative_rate,
         retrieval=[retrieval] if isinstance(retrieval, str) else retrieval,
         embeddings=embeddings,
+        language=language and language.strip().lower(),
+        judgments=judgments,
+        relevant_from=relevant_from,
         taxonomy=taxonomy,
         extractor=extractor,
         graph=graph,

@@ -59,6 +59,11 @@ def train(
     retrieval: Annotated[
         str, Option(help="How ads are found. topics (LDA) may stand in place of meaning.")
     ] = "words,meaning,keywords,categories,clicks",
+    language: Annotated[
+        str | None, Option(help="The ads' language, such as german.", show_default="detected")
+    ] = None,
+    judgments: Annotated[Path | None, Option(help="Fit relevance to these graded queries and ads.")] = None,
+    relevant_from: o.RelevantFrom = None,
     taxonomy: o.Taxonomy = None,
     graph: o.Graph = None,
     undirected: o.Undirected = False,
@@ -77,7 +82,7 @@ def train(
     json: o.Json = False,
 ) -> None:
     """Fit a model to a click log, a table of ads, or both."""
-    o.check_output(output, logs, ads, users, pages, clicks, taxonomy, extractor, graph)
+    o.check_output(output, logs, ads, users, pages, clicks, taxonomy, extractor, graph, judgments)
     model = adrank.train(
         logs or None,
         ads=ads,
@@ -95,6 +100,9 @@ def train(
         cluster=cluster,
         retrieval=retrieval.replace(",", " ").split(),
         embeddings=embeddings,
+        language=language,
+        judgments=judgments,
+        relevant_from=relevant_from,
         taxonomy=taxonomy,
         graph=graph or None,
         undirected=undirected,
@@ -132,9 +140,7 @@ def evaluate(
     logs: o.OptionalLogs = None,
     model: Annotated[Path | None, Option(help="Without one, the log's own ctr column is measured.")] = None,
     judgments: Annotated[Path | None, Option(help="Measure retrieval on graded queries and ads.")] = None,
-    relevant_from: Annotated[
-        float | None, Option(help="The lowest relevant grade.", show_default="the middle")
-    ] = None,
+    relevant_from: o.RelevantFrom = None,
     report: o.Report = None,
     ads: o.Ads = None,
     clicks: o.Clicks = None,

@@ -17,6 +17,15 @@ def rank(
     query: Annotated[str | None, Option(help="A search query.")] = None,
     page: Annotated[Path | None, Option(help="A page, as an HTML or a text file.")] = None,
     requests: Annotated[Path | None, Option(help="Requests, one JSON object a line.")] = None,
+    product_id: Annotated[str | None, Option(help="Find ads for products like this one.")] = None,
+    exclude: Annotated[list[str] | None, Option(metavar="ID", help="Leave out this ad or product.")] = None,
+    min_relevance: Annotated[float | None, Option(help="From 0 to 1, in place of the default gate.")] = None,
+    ads_per_advertiser: Annotated[
+        int | None, Option(help="The most ads of one advertiser.", show_default="1")
+    ] = None,
+    allow_sensitive: Annotated[
+        bool, Option("--allow-sensitive", help="Show ads beside a story of death, violence or disaster.")
+    ] = False,
     candidate: Annotated[list[str] | None, Option(metavar="AD_ID", help="Rank these ads only.")] = None,
     category: Annotated[list[str] | None, Option(help="Only ads of these categories.")] = None,
     user_id: Annotated[str | None, Option(help="Who is asking.")] = None,
@@ -47,6 +56,11 @@ def rank(
     fields: dict[str, Any] = {
         "query": query,
         "page": read_page(page) if page else None,
+        "product_id": product_id,
+        "exclude": exclude,
+        "min_relevance": min_relevance,
+        "ads_per_advertiser": ads_per_advertiser,
+        "allow_sensitive": allow_sensitive,
         "candidates": candidate,
         "categories": category,
         "user_id": user_id,
@@ -68,4 +82,6 @@ def rank(
         if json:
             print_json(decision)
         else:
-            show_decision(decision, f"Ads for {place or repr(query or str(page or 'this request'))}")
+            show_decision(
+                decision, f"Ads for {place or repr(query or str(page or product_id or 'this request'))}"
+            )

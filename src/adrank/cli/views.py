@@ -56,6 +56,13 @@ def show_training(summary: dict[str, Any]) -> None:
     for table in summary["tables"]:
         show_file(table)
     show_tables([], summary["notes"])
+    if summary["language"] != "english":
+        print_line(f"The ads are read as {summary['language'].capitalize()}. --language names another.")
+    if fit := summary["relevance"]:
+        print_line(
+            f"Relevance learned from {fit['pairs']:,} graded pairs. On queries that it had not seen, its log "
+            f"loss is {fit['log_loss']:.3f}, against {fit['shipped_log_loss']:.3f} for the shipped model."
+        )
     if "validation" not in summary:
         print_line(
             f"Without a log, ads rank by relevance, from a prior click rate of {summary['prior_ctr']:g}."
@@ -79,11 +86,19 @@ def show_training(summary: dict[str, Any]) -> None:
 def show_decision(decision: Decision, title: str) -> None:
     """Prints the ads that are shown and, if the request asked, why they are and others are not."""
     rows = [
-        [ad.position, ad.ad_id, ad.title or "", number(ad.ctr), _money(ad.bid), _money(ad.price)]
+        [
+            ad.position,
+            ad.ad_id,
+            ad.title or "",
+            number(ad.relevance, ".2f"),
+            number(ad.ctr),
+            _money(ad.bid),
+            _money(ad.price),
+        ]
         for ad in decision.ads
     ]
     if rows:
-        print_table(title, ["#", "ad", "title", "ctr", "bid", "price"], rows, 3)
+        print_table(title, ["#", "ad", "title", "relevance", "ctr", "bid", "price"], rows, 3)
     else:
         print_line(f"{title}: none is suitable.")
     if decision.keywords:
@@ -115,6 +130,9 @@ def _show_explanation(ad: RankedAd, explanation: dict[str, Any]) -> None:
     print_line(
         f"{ad.position}. {ad.ad_id}: score {ad.score:+.3f} (log-odds), base {explanation['base']:+.3f}"
     )
+    if matched := explanation.get("matched_words"):
+        words = [word if word == wanted else f"{word} (for {wanted})" for wanted, word in matched.items()]
+        print_line(f"   Matches the words: {', '.join(words)}.")
     if keyword := explanation.get("keyword"):
         print_line(f"   Matches the keyword {keyword!r}, by {explanation['keyword_matched_by']}.")
     print_line("   " + ", ".join(f"{group} {effect:+.3f}" for group, effect in explanation["groups"].items()))

@@ -39,6 +39,8 @@ class Batch(Struct):
     position: np.ndarray  # from 1
     label: np.ndarray  # float32: the share of the row's impressions that were clicked
     weight: np.ndarray  # float32: the impressions that the row stands for
+    # Only a decision has this, from its retrieval: each row's relevance, or NaN. Otherwise it is worked out.
+    relevance: np.ndarray | None = None
 
     @staticmethod
     def from_columns(offsets: np.ndarray, **columns: np.ndarray) -> Batch:
@@ -117,7 +119,10 @@ class Batch(Struct):
     def select(self, requests: _Selection, offsets: np.ndarray, rows: _Selection) -> Batch:
         """Returns these requests and rows. `offsets` says which of the rows belong to which request."""
         columns = [getattr(self, name)[requests if name in _BY_REQUEST else rows] for name in _TYPES]
-        return Batch(offsets, *columns)
+        selected = Batch(offsets, *columns)
+        if self.relevance is not None:
+            selected.relevance = self.relevance[rows]
+        return selected
 
     def shard_cuts(self, rows: int) -> np.ndarray:
         """Returns request numbers that cut the batch into even shards of about `rows` rows at most."""

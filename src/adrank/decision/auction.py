@@ -2,6 +2,7 @@
 
 Each advertiser's best ad that bids at least the floor is ordered by bid x q, where q is the click rate at
 position 1. It pays min(bid, max(floor, next bid x next q / q)), and the next ad need not be shown.
+Where an advertiser may have several ads, the next ad is the next one of another advertiser.
 Ties go to the higher q, and then to the earlier id.
 
 With a small probability the last filled slot goes to a loser, so that it can show what it is worth. It pays
@@ -67,19 +68,28 @@ def auction(engine: Engine, requests: RequestBatch, candidates: Candidates, bids
         impressions = engine.impressions_of(engine.inventory.delivery_columns(["ads"], candidates.rows)[0])
         novelty = FAMILIAR_IMPRESSIONS / (FAMILIAR_IMPRESSIONS + impressions)
         lottery = Lottery(exploration.share, exploration.rng.random(len(slots)), novelty)
-    return run_auctions(bids.bidders, slots, floors, lottery)
+    limits = np.array([parsed.request.ads_per_advertiser for parsed in requests.parsed])
+    return run_auctions(bids.bidders, slots, floors, lottery, limits)
 
 
 def run_auctions(
-    bidders: Bidders, slots: np.ndarray, floor: int | np.ndarray, lottery: Lottery = NO_LOTTERY
+    bidders: Bidders,
+    slots: np.ndarray,
+    floor: int | np.ndarray,
+    lottery: Lottery = NO_LOTTERY,
+    ads_per_advertiser: int | np.ndarray = 1,
 ) -> Outcome:
-    """`slots` has a value for each auction, and so has `floor` unless it is one number."""
+    """`slots` has a value for each auction, and the floor and the limit have one for each or for all."""
     offsets, q, bid, advertiser, id_order = bidders
     ranks = (q if bid is None else bid * q, q, id_order.astype(np.int64, copy=False))
     floors = floor if isinstance(floor, np.ndarray) else np.full(len(slots), floor)
-    return Outcome(
-        *_run(offsets, ranks, _UNPRICED if bid is None else bid, advertiser, slots, floors, *lottery)
+    limits = (
+        ads_per_advertiser
+        if isinstance(ads_per_advertiser, np.ndarray)
+        else np.full(len(slots), ads_per_advertiser)
     )
+    bids = _UNPRICED if bid is None else bid
+    return Outcome(*_run(offsets, ranks, bids, advertiser, slots, floors, limits, *lottery))
 
 
 @kernel
@@ -90,6 +100,7 @@ def _run(
     advertiser: np.ndarray,
     slots: np.ndarray,
     floors: np.ndarray,
+    limits: np.ndarray,
     share: float,
     draws: np.ndarray,
     weights: np.ndarray,
@@ -108,14 +119,17 @@ def _run(
         rows = range(signed(offsets[number]), signed(offsets[number + 1]))
         floor = floors[number]
         best_of = np.full(table_size(len(rows)), -1, np.int32)
-        entrants = _enter(rows, ranks, bid, advertiser, floor, best_of, position)
-        order = _best_first(entrants, ranks, slots[number] + RIVALS)
+        limit = limits[number]
+        _enter(rows, ranks, bid, advertiser, floor, best_of, position)
+        if limit > 1:
+            _admit_siblings(rows, ranks, advertiser, limit, best_of, position)
+        order = _best_first(_rows_at(rows, position, OUTBID), ranks, slots[number] + limit - 1 + RIVALS)
         filled = min(slots[number], len(order))
         for place in range(filled):
             position[order[place]] = place + 1
         chosen = -1
         if share and filled:
-            chances = _chances(rows, weights, advertiser, best_of, position, filled)
+            chances = _chances(rows, weights, advertiser, best_of, position, filled, limit)
             chosen, last_propensity[number] = _draw(chances, share, draws[number])
         winners = filled - (chosen >= 0)
         for place in range(winners):
@@ -123,8 +137,11 @@ def _run(
             shown[shown_count + place] = row
             if len(bid):
                 price[row] = floor
-                if place + 1 < len(order):
-                    below = order[place + 1]
+                later = place + 1
+                while later < len(order) and advertiser[order[later]] == advertiser[row]:
+                    later += 1
+                if later < len(order):
+                    below = order[later]
                     next_row[row] = below
                     price[row] = min(bid[row], max(floor, signed(np.rint(bid[below] * q[below] / q[row]))))
         if chosen >= 0:
@@ -161,8 +178,8 @@ def _enter(
     floor: int,
     best_of: np.ndarray,
     position: np.ndarray,
-) -> np.ndarray:
-    """Returns each advertiser's best ad, and puts it in the hash table `best_of`. The others get a reason."""
+) -> None:
+    """Puts each advertiser's best ad in the hash table `best_of`, and gives the others a reason."""
     for row in rows:
         if len(bid) and bid[row] < floor:
             position[row] = BELOW_FLOOR
@@ -175,12 +192,29 @@ def _enter(
         if best >= 0:
             position[best] = SAME_ADVERTISER
         best_of[slot] = row
-    entrants = np.empty(len(rows), np.int64)
+
+
+@kernel
+def _admit_siblings(
+    rows: range, ranks: _Ranks, advertiser: np.ndarray, limit: int, best_of: np.ndarray, position: np.ndarray
+) -> None:
+    """Lets each advertiser's next best ads in, until it has `limit`."""
+    admitted = np.ones(len(best_of), np.int64)
+    for row in _best_first(_rows_at(rows, position, SAME_ADVERTISER), ranks, len(rows)):
+        slot = slot_of(advertiser, best_of, advertiser[row])
+        if admitted[slot] < limit:
+            admitted[slot] += 1
+            position[row] = OUTBID
+
+
+@kernel
+def _rows_at(rows: range, position: np.ndarray, wanted: int) -> np.ndarray:
+    found = np.empty(len(rows), np.int64)
     count = 0
     for row in rows:
-        entrants[count] = row
-        count += position[row] == OUTBID
-    return entrants[:count]
+        found[count] = row
+        count += position[row] == wanted
+    return found[:count]
 
 
 @kernel
@@ -219,13 +253,18 @@ def _chances(
     best_of: np.ndarray,
     position: np.ndarray,
     last: int,
+    limit: int,
 ) -> np.ndarray:
-    """Returns the weights of the losers for the last slot. An advertiser that is shown above has none."""
+    """Returns the weights of the losers for the last slot. An advertiser with `limit` ads above has none."""
+    shown_above = np.zeros(len(best_of), np.int64)
+    for row in rows:
+        if 0 < position[row] < last:
+            shown_above[slot_of(advertiser, best_of, advertiser[row])] += 1
     chances = np.zeros(len(rows))
     for row in rows:
         if position[row] == OUTBID or position[row] == SAME_ADVERTISER:
-            best = best_of[slot_of(advertiser, best_of, advertiser[row])]
-            chances[row - rows.start] = weights[row] * (position[best] == OUTBID or position[best] == last)
+            has_room = shown_above[slot_of(advertiser, best_of, advertiser[row])] < limit
+            chances[row - rows.start] = weights[row] * has_room
     return chances
 
 

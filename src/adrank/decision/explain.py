@@ -13,6 +13,8 @@ from adrank.decision.trace import Trace
 from adrank.features.encoded import EncodedTables
 from adrank.features.match import MEANING, WEIGHT_COVERED, match_measures
 from adrank.models.artifact import ModelArtifact
+from adrank.relevance.likeness import matched_words
+from adrank.text.analysis import spelling_of
 
 TOP_FEATURES = 8
 # Of two keywords that match about as well, the page's better one is named.
@@ -33,11 +35,29 @@ def explain_shown(trace: Trace, number: int, row: int) -> dict[str, Any]:
         groups[group] += effect
     top = sorted(effects.items(), key=lambda pair: -abs(pair[1]))[:TOP_FEATURES]
     return _keyword(trace.engine.artifact, trace.requests.parsed[number].page.keywords, ad, tables) | {
+        "matched_words": _matched_words(trace, number, row),
         "q": trace.bids.bidders.q.item(row),
         "base": trace.predictions.scores.item(row) - sum(effects.values()),
         "groups": dict(sorted(groups.items(), key=lambda pair: -abs(pair[1]))),
         "features": [{"name": name, "group": group, "effect": effect} for (group, name), effect in top],
         "price": _price(trace, number, row),
+    }
+
+
+def _matched_words(trace: Trace, number: int, row: int) -> dict[str, str]:
+    """Returns the words of the request's subject that the ad matches, each with the ad's own word."""
+    subject = trace.requests.subjects[number]
+    if not (subject and subject.has_words):
+        return {}
+    segment, ad = trace.locate(row)
+    offsets, words, _, _, records, _ = subject.texts
+    wanted = records[words[offsets[subject.row] : offsets[subject.row + 1]]]
+    ads = segment.encoded.texts.analyzed
+    matches = matched_words(subject.texts, subject.row, ads.arrays, ad)
+    return {
+        spelling_of(record): spelling_of(ads.records[match])
+        for record, match in zip(wanted, matches, strict=True)
+        if match >= 0
     }
 
 

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adrank.core.errors import InputError
-from adrank.core.keys import KEY, key_of
+from adrank.core.keys import KEY, NO_KEY, key_of
 from adrank.core.money import floor_to_micros
 from adrank.core.ragged import INDEX
 from adrank.decision.context import Facts, context_table, facts_of, values_of
 from adrank.decision.engine import Conditions, Engine
 from adrank.decision.pages import ParsedPage
 from adrank.decision.request import Request, as_id
-from adrank.features.categories import category_columns
+from adrank.decision.subject import Subject, product_subject
+from adrank.features.categories import category_columns, category_path
 from adrank.features.encoded import EncodedTables
 from adrank.features.encoding import plain_query
 from adrank.index.eligibility import AdFilter
@@ -38,6 +39,11 @@ class ParsedRequest(NamedTuple):
     user: int  # its row in the model's table
     site: int
 
+    @property
+    def is_withheld(self) -> bool:
+        """Whether it gets no ad, because its page is no place for one."""
+        return self.page.is_sensitive and not self.request.allow_sensitive
+
 
 class RequestBatch(NamedTuple):
     """Requests whose pages are rows of one table, and whose sites share a scorer."""
@@ -47,6 +53,7 @@ class RequestBatch(NamedTuple):
     tables: EncodedTables
     rows: dict[str, np.ndarray]  # for each side but the ads, each request's row
     filters: list[AdFilter]
+    subjects: list[Subject | None]
 
 
 def parse(engine: Engine, request: Request, decision_id: str = "") -> ParsedRequest:
@@ -104,14 +111,33 @@ def encode_requests(engine: Engine, requests: list[ParsedRequest], conditions: C
     ]
     rows_by_side = dict(zip(EncodedTables._fields[1:], np.array(rows, INDEX).T.copy(), strict=True))
     filters = [_ad_filter(engine, *pair, conditions) for pair in zip(requests, corrected, strict=True)]
-    return RequestBatch(requests, conditions, tables, rows_by_side, filters)
+    query_texts = tables.query.texts.analyzed
+    query_arrays = query_texts.arrays
+    subjects = [
+        Subject("query", query_arrays, number, query_texts.has_words(number))
+        if query
+        else _subject(engine, parsed)
+        for number, (query, parsed) in enumerate(zip(queries, requests, strict=True))
+    ]
+    return RequestBatch(requests, conditions, tables, rows_by_side, filters, subjects)
+
+
+def _subject(engine: Engine, parsed: ParsedRequest) -> Subject | None:
+    """Returns the subject of a request that has no query."""
+    if parsed.request.product_id is not None:
+        return product_subject(engine, as_id(parsed.request.product_id))
+    texts = parsed.page.table.texts.analyzed
+    if texts.has_words(parsed.page.row) and engine.inventory.has_words:
+        return Subject("page", texts.arrays, parsed.page.row, has_words=True)
+    return None
 
 
 def _ad_filter(engine: Engine, parsed: ParsedRequest, corrected: str, conditions: Conditions) -> AdFilter:
     request = parsed.request
     categories = _NO_CATEGORIES
     if request.categories:
-        categories = np.sort(category_columns(list(map(as_id, request.categories))))
+        names = [" > ".join(category_path(as_id(name))) for name in request.categories]
+        categories = engine.inventory.with_subcategories(category_columns(names))
     viewed = NO_KEYS
     views = _NO_COUNTS
     if conditions.views and (counts := conditions.views.get(as_id(request.user_id))):
@@ -123,6 +149,7 @@ def _ad_filter(engine: Engine, parsed: ParsedRequest, corrected: str, conditions
         is_priced=engine.is_priced,
         keys=_rule_keys(engine, request, corrected),
         categories=categories,
+        excluded=_excluded_keys(engine, request),
         viewed=viewed,
         views=views,
         day_elapsed=conditions.day_elapsed,
@@ -130,12 +157,25 @@ def _ad_filter(engine: Engine, parsed: ParsedRequest, corrected: str, conditions
     )
 
 
+def _excluded_keys(engine: Engine, request: Request) -> np.ndarray:
+    """Returns the sorted keys of the ads and products to leave out, among them the request's own product."""
+    if request.product_id is None and not request.exclude:
+        return NO_KEYS
+    keys = {key_of(as_id(name)) for name in [request.product_id, *(request.exclude or ())]}
+    # A request may name its product by an ad for it.
+    if (row := engine.inventory.row_of_product(key_of(as_id(request.product_id)))) >= 0:
+        segment, ad = engine.inventory.locate(row)
+        keys.add(segment.delivery.products.item(ad))
+    return np.array(sorted(keys - {NO_KEY}), KEY)
+
+
 def _rule_keys(engine: Engine, request: Request, corrected: str) -> np.ndarray:
     """Returns the sorted keys by which keywords and targets know a request."""
     inventory = engine.inventory
     keys = set() if corrected else {NO_QUERY}
     if corrected and inventory.longest_keyword:
-        keys = query_keys({as_id(request.query), corrected}, inventory.longest_keyword)
+        grammar = engine.artifact.vocabulary.language.analyzer.grammar
+        keys = query_keys({as_id(request.query), corrected}, inventory.longest_keyword, grammar)
     if inventory.has_clauses:
         facts: dict[str, Any] = {plain_name(name): value for name, value in (request.context or {}).items()}
         ids = {"site": request.site, "user_id": request.user_id, "page_id": request.page and request.page.id}

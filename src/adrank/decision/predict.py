@@ -25,7 +25,9 @@ class Predictions(NamedTuple):
 
 
 def predict(engine: Engine, requests: RequestBatch, candidates: Candidates) -> Predictions:
-    batch = Batch.from_columns(candidates.offsets, ad=candidates.rows, **requests.rows)
+    batch = Batch.from_columns(
+        candidates.offsets, ad=candidates.rows, relevance=candidates.relevance, **requests.rows
+    )
     batch.context = batch.spread(requests.rows["context"])
     predictor = engine.artifact.predictor
     friends = predictor.features.friends

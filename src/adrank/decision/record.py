@@ -13,7 +13,7 @@ from adrank.decision.trace import Trace
 from adrank.decision.why import explain_lost, why
 from adrank.metrics.clicks import sigmoid
 
-_TEXT_COLUMNS = ("title", "description", "url", "image_url", "advertiser_id", "campaign_id")
+_TEXT_COLUMNS = ("title", "description", "url", "image_url", "advertiser_id", "campaign_id", "product_id")
 _NO_TEXTS = dict.fromkeys(_TEXT_COLUMNS)
 
 
@@ -79,6 +79,7 @@ def _ranked_ad(trace: Trace, number: int, row: int, ctr: float) -> RankedAd:
     return RankedAd(
         position=position,
         ad_id=trace.ad_id(number, row),
+        relevance=trace.relevance(row),
         ctr=ctr,
         score=trace.predictions.scores.item(row),
         bid=trace.bid(row),

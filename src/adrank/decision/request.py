@@ -13,6 +13,7 @@ MAX_QUERY_CHARACTERS = 10_000
 MAX_CANDIDATES = 100_000
 MAX_SLOTS = 10_000
 MAX_VALUES = 1_000
+MAX_EXCLUDED = 10_000
 DEFAULT_SLOTS = 3
 DEFAULT_FLOOR = 0.01
 
@@ -32,8 +33,13 @@ class Page(Struct, forbid_unknown_fields=True):
 class Request(Struct, forbid_unknown_fields=True):
     query: Annotated[str, Meta(max_length=MAX_QUERY_CHARACTERS)] | int | None = None
     page: Page | None = None
+    product_id: Id | None = None
     candidates: Annotated[list[Id], Meta(max_length=MAX_CANDIDATES)] | None = None
     categories: Annotated[list[Id], Meta(max_length=MAX_VALUES)] | None = None
+    exclude: Annotated[list[Id], Meta(max_length=MAX_EXCLUDED)] | None = None
+    min_relevance: Annotated[float, Meta(ge=0, le=1)] | None = None
+    ads_per_advertiser: Annotated[int, Meta(ge=1, le=MAX_SLOTS)] = 1
+    allow_sensitive: bool = False
     user_id: Id | None = None
     site: Id | None = None
     context: Annotated[dict[str, Value | list[Value]], Meta(max_length=MAX_VALUES)] | None = None
@@ -91,6 +97,8 @@ class RankedAd(Struct, omit_defaults=True):
     price: float | None
     advertiser_id: str | None
     campaign_id: str | None
+    product_id: str | None
+    relevance: float | None = None  # the chance that a person would call it a good match
     image_url: str | None = None
     explanation: dict[str, Any] | None = None
     reach: float | None = None  # of a click, with `reach_weight`

@@ -1,7 +1,7 @@
-"""The second stage: the ads that a request considers.
+"""The second stage: the ads that a request considers, and how relevant they are.
 
-They are the ones that it names, or those found for its query or page, or else the best for its user and site.
-Searches pass over ineligible ads. They also judge relevance, to know when they have to look further.
+They are the ones that it names, or those found for its query, product or page, or else the best for its user
+and site. Searches pass over ineligible ads.
 """
 
 from collections.abc import Callable
@@ -14,12 +14,12 @@ from adrank.core.ragged import INDEX
 from adrank.decision.engine import Engine
 from adrank.decision.parse import NO_KEYS, RequestBatch
 from adrank.decision.request import as_id
+from adrank.decision.subject import Subject
 from adrank.features.encoded import EncodedTable
-from adrank.features.match import MEANING, match_text, request_texts
-from adrank.features.relevance import judge_relevance
 from adrank.index.eligibility import ELIGIBLE, AdFilter
-from adrank.index.search import search_by_merit, search_text
+from adrank.index.search import search_by_merit, search_high_bids, search_text
 from adrank.models.live import Segment
+from adrank.relevance.likeness import matching_records
 
 _NO_ROWS = np.empty(0, INDEX)
 _NO_PROOFS = np.empty(0, np.float32)
@@ -31,7 +31,9 @@ class Retrieved(NamedTuple):
     rows: np.ndarray
     # Only of ads that the request names, in order. Nothing has checked these yet.
     ids: list[str] | None = None
-    # Only of ads that were found for a text.
+    # Only where both the request and the inventory have words.
+    relevance: np.ndarray | None = None
+    # Which ads pass the gate. None lets all in.
     is_relevant: np.ndarray | None = None
 
 
@@ -48,67 +50,114 @@ class Search:
         self.requests = requests
         self.number = number
         self.parsed = requests.parsed[number]
+        self.request = self.parsed.request
         self.filter = requests.filters[number]
+        self.subject = requests.subjects[number]
 
     def run(self) -> Retrieved:
-        if (candidates := self.parsed.request.candidates) is not None:
-            ids = sorted(set(map(as_id, candidates)))
-            return Retrieved(self.engine.inventory.rows_of(keys_of(ids)), ids)
-        queries, query = self._side("query")
-        if queries.keys.item(query):
-            return self._for_text("query")
-        if self.parsed.page.table.has_terms(self.parsed.page.row) and self.engine.inventory.has_words:
-            return self._for_text("page")
-        return Retrieved(self._without_text())
+        if self.parsed.is_withheld:
+            return Retrieved(_NO_ROWS)
+        if self.request.candidates is not None:
+            return self._named(sorted(set(map(as_id, self.request.candidates))))
+        if self.subject:
+            return self._for_subject(self.subject)
+        page = self.parsed.page
+        if self.request.page and not page.is_known and self.engine.inventory.has_words:
+            # Nothing but its categories says what such a page is about.
+            return Retrieved(self._in_all_segments(lambda segment: self._in_categories(segment, "page")))
+        is_blank_search = self.request.query is not None and not self.request.page
+        return Retrieved(_NO_ROWS if is_blank_search else self._without_text())
 
     def _side(self, side: str) -> tuple[EncodedTable, int]:
         return getattr(self.requests.tables, side), self.requests.rows[side].item(self.number)
 
-    def _for_text(self, side: str) -> Retrieved:
-        slots = self.parsed.request.slots
+    def _can_judge(self, subject: Subject) -> bool:
+        return subject.has_words and self.engine.inventory.has_words
+
+    def _named(self, ids: list[str]) -> Retrieved:
+        """Named ads pass no gate, unless the request sets one."""
+        rows = self.engine.inventory.rows_of(keys_of(ids))
+        subject = self.subject
+        if not subject:
+            return Retrieved(rows, ids)
+        relevance = None
+        if self._can_judge(subject):
+            (relevance,) = self.engine.inventory.by_segment(
+                rows, lambda segment, ads, _: [self._relevance(subject, segment, ads)]
+            )
+        return Retrieved(rows, ids, relevance, self._gate(subject, relevance, np.ones(len(rows), bool)))
+
+    def _for_subject(self, subject: Subject) -> Retrieved:
+        slots = self.request.slots
         for widening in self.settings.widenings:
-            count = widening * max(self.settings.by_text, slots)
-            rows, _, is_relevant = self.by_text(side, count)
+            count = widening * (self.settings.by_text + self.settings.by_slot * slots)
+            rows, relevance, is_proven = self._search(subject, count)
+            is_relevant = self._gate(subject, relevance, is_proven)
             relevant = rows[is_relevant]
             # One more advertiser than there are slots sets the last price.
-            if len(relevant) < count or self._has_advertisers(relevant, slots + self.filter.is_priced):
+            if 2 * len(relevant) < count or self._has_advertisers(relevant, slots + self.filter.is_priced):
                 break
-        # A searcher is shown the next best thing only where there is nothing else.
-        wanted = slots if side == "page" else 1
-        if "categories" in self.settings.sources and not self._has_advertisers(relevant, wanted):
-            relevant = np.union1d(relevant, self._on_topic(side))
-            rows = np.union1d(rows, relevant)
-            is_relevant = np.isin(rows, relevant)
-        return Retrieved(rows, is_relevant=is_relevant)
+        return Retrieved(rows, None, relevance, is_relevant)
 
-    def by_text(self, side: str, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns what every source finds for a query or a page, its relevance, and which of it passes."""
-        table, text = self._side(side)
-        texts = request_texts(table)
-        gate = self.settings.gates[side]
-        keyword_keys = self.filter.keys if side == "query" else self.parsed.page.keyword_keys
-        clicked_keys, clicks_prove = self._clicked(side)
+    def _gate(self, subject: Subject, relevance: np.ndarray | None, is_exempt: np.ndarray) -> np.ndarray:
+        """Says which ads are relevant enough. `is_exempt` ones pass the default gate, but no given one."""
+        if (min_relevance := self.request.min_relevance) is not None:
+            return (np.zeros(len(is_exempt)) if relevance is None else relevance) >= min_relevance
+        return is_exempt if relevance is None else is_exempt | subject.judge(self.engine).passes(relevance)
+
+    def _search(self, subject: Subject, count: int) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """Returns what every source finds, its relevance, and which of it clicks have proven relevant."""
+        keyword_keys = {"query": self.filter.keys, "page": self.parsed.page.keyword_keys, "product": NO_KEYS}
+        clicked_keys, clicks_prove = (
+            (NO_KEYS, _NO_PROOFS) if subject.kind == "product" else self._clicked(subject.kind)
+        )
         parts = []
         for segment in self.engine.inventory.segments:
-            rows, proven = search_text(
+            rows, is_proven = search_text(
                 segment.packed_indexes,
                 self.engine.accounts.packed,
                 tuple(self.filter),
-                texts,
-                text,
-                keyword_keys,
+                subject.texts,
+                subject.row,
+                keyword_keys[subject.kind],
                 clicked_keys,
                 clicks_prove,
-                gate.searched_cosine,
+                self.settings.min_cosine,
                 count,
                 len(segment.repriced) > 0,
             )
-            measures = match_text(texts, text, rows, segment.encoded)
-            parts.append((_live_rows(segment, rows), proven, measures))
+            relevance = self._relevance(subject, segment, rows)
+            parts.append((_live_rows(segment, rows), relevance, is_proven))
+            if len(rows) >= count and len(more := self._high_bids(subject, segment, rows, relevance)):
+                unproven = np.zeros(len(more), bool)
+                parts.append((_live_rows(segment, more), self._relevance(subject, segment, more), unproven))
+        rows, relevance, is_proven = parts[0]
         if len(parts) > 1:
-            rows, proven, measures = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
-        weights = self.engine.artifact.predictor.relevance[side]
-        return rows, *judge_relevance(tuple(gate), weights, texts, text, rows, measures, proven, count)
+            rows, relevance, is_proven = map(np.concatenate, zip(*parts, strict=True))
+        return rows, relevance if self._can_judge(subject) else None, is_proven
+
+    def _relevance(self, subject: Subject, segment: Segment, rows: np.ndarray) -> np.ndarray:
+        if not subject.has_words:
+            return np.zeros(len(rows))
+        return subject.judge(self.engine).relevance(
+            subject.texts, subject.row, segment.encoded.packed_words, rows
+        )
+
+    def _high_bids(
+        self, subject: Subject, segment: Segment, found: np.ndarray, relevance: np.ndarray
+    ) -> np.ndarray:
+        """Returns further ads that match in the same words as the best one, and that bid most.
+
+        A search by text alone would lose them among the many that match as well.
+        """
+        best = relevance.argmax()
+        if not self.filter.is_priced or relevance.item(best) < subject.judge(self.engine).min_relevance:
+            return _NO_ROWS
+        words = matching_records(subject.texts, subject.row, segment.encoded.packed_words, found.item(best))
+        accounts = self.engine.accounts.packed
+        return search_high_bids(
+            segment.packed_indexes, accounts, tuple(self.filter), words, found, self.settings.by_bid
+        )
 
     def _clicked(self, side: str) -> tuple[np.ndarray, np.ndarray]:
         """Returns the keys of the ads that were clicked for a query, page or user, and which that proves."""
@@ -117,13 +166,13 @@ class Search:
         if not (lists and (span := lists.span(table.keys.item(row)))):
             return NO_KEYS, _NO_PROOFS
         keys = self.engine.inventory.base.ads.keys.take(lists.ads.columns[span])
+        if self.engine.inventory.has_words:
+            return keys, lists.ads.values[span]
         # Where ads have no words, a click is all that there is to go by.
-        return keys, lists.ads.values[span] if self.engine.inventory.has_words else np.ones(
-            len(keys), np.float32
-        )
+        return keys, np.ones(len(keys), np.float32)
 
     def _has_advertisers(self, rows: np.ndarray, count: int) -> bool:
-        """An advertiser gets one slot, so one with many good ads must not hide all the others."""
+        """An advertiser gets few slots, so one with many good ads must not hide all the others."""
         if len(rows) < count or count <= 1:
             return len(rows) >= count
         # The first few usually settle it.
@@ -132,19 +181,8 @@ class Search:
             for part in (rows[: 4 * count], rows)
         )
 
-    def _on_topic(self, side: str) -> np.ndarray:
-        """Returns ads of a query's or a page's own category that are not far from it in meaning."""
-        table, text = self._side(side)
-        min_cosine = self.settings.gates[side].topical_cosine
-
-        def search(segment: Segment) -> np.ndarray:
-            rows = self._in_categories(segment, side, self.settings.category_scan)
-            return rows[match_text(request_texts(table), text, rows, segment.encoded)[MEANING] >= min_cosine]
-
-        return self._in_all_segments(search)
-
     def _without_text(self) -> np.ndarray:
-        slots = self.parsed.request.slots
+        slots = self.request.slots
         for widening in self.settings.widenings:
             count = widening * max(self.settings.by_merit, slots)
             best = self._best(count)
@@ -163,23 +201,19 @@ class Search:
         eligible = clicked[self.engine.refusals(self.filter, clicked) == ELIGIBLE]
         return np.append(eligible, self._in_all_segments(lambda segment: self._in_categories(segment, side)))
 
-    def _in_categories(self, segment: Segment, side: str, scan: int | None = None) -> np.ndarray:
+    def _in_categories(self, segment: Segment, side: str) -> np.ndarray:
         table, row = self._side(side)
         offsets, all_categories, _ = table.categories
-        categories = all_categories[offsets[row] : offsets[row + 1]]
+        categories = self.engine.inventory.with_subcategories(all_categories[offsets[row] : offsets[row + 1]])
         if len(self.filter.categories):
             categories = np.intersect1d(categories, self.filter.categories)
         if not (len(categories) and len(segment.inventory.rules.categories)):
             return _NO_ROWS
-        return self._by_merit(
-            segment, self.filter._replace(categories=categories), self.settings.by_category, scan
-        )
+        return self._by_merit(segment, self.filter._replace(categories=categories), self.settings.by_category)
 
-    def _by_merit(
-        self, segment: Segment, ad_filter: AdFilter, count: int, scan: int | None = None
-    ) -> np.ndarray:
-        ordered = segment.inventory.by_merit[:scan]
+    def _by_merit(self, segment: Segment, ad_filter: AdFilter, count: int) -> np.ndarray:
         accounts = self.engine.accounts.packed
+        ordered = segment.inventory.by_merit
         return search_by_merit(
             segment.packed_indexes, accounts, tuple(ad_filter), ordered, segment.repriced, count
         )

@@ -1,5 +1,6 @@
 """What every stage returned for a batch. The last stage reads it, and changes none of it."""
 
+import math
 from typing import NamedTuple
 
 from adrank.core.money import MICROS, from_micros
@@ -42,6 +43,10 @@ class Trace(NamedTuple):
         if self.candidates.by_request[number].ids or len(inventory.segments) > 1:
             return [self.ad_id(number, row) for row in rows]
         return inventory.base.ads.ids.some(list(map(self.candidates.rows.item, rows)))
+
+    def relevance(self, row: int) -> float | None:
+        relevance = self.candidates.relevance.item(row)
+        return None if math.isnan(relevance) else relevance
 
     def bids_of(self, rows: list[int]) -> list[float | None]:
         bids = self.bids.bidders.bid

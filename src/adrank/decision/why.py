@@ -34,6 +34,10 @@ REFUSALS = {
     eligibility.NEGATIVE_MATCH: Reason(
         "filter", "not targeted", "has a negative keyword that matches the query"
     ),
+    eligibility.EXCLUDED: Reason(
+        "filter", "excluded", "is one that the request leaves out, or is for such a product"
+    ),
+    eligibility.NOT_RELEVANT: Reason("filter", "not relevant", "does not match the request well enough"),
     eligibility.BUDGET_SPENT: Reason("filter", "budget spent", "has spent its campaign's budget"),
     eligibility.BALANCE_SPENT: Reason("filter", "budget spent", "has spent its advertiser's balance"),
     eligibility.RESERVED: Reason("filter", "reserved", "has all that is left reserved for clicks to come"),
@@ -42,7 +46,9 @@ REFUSALS = {
 }
 NOT_FOUND = Reason("retrieve", "not retrieved", "is not among the ads that were found for this request")
 NOT_NAMED = Reason("retrieve", "not retrieved", "is not among the request's candidates")
-NOT_RELEVANT = Reason("filter", "not relevant", "was found, but does not match the request well enough")
+SENSITIVE_PAGE = Reason(
+    "retrieve", "sensitive page", "would stand beside a story of death, violence or disaster"
+)
 BID_LIMITED = Reason("bid", "bid limited by budget", "would be shown if it could afford its full bid")
 OUTRANKED = Reason("auction", "outbid", "ranked below the last slot")
 BEHIND_SIBLING = Reason("auction", "outbid", "its advertiser has a better ad")
@@ -68,9 +74,11 @@ def _reason(trace: Trace, number: int, ad_id: str) -> Reason:
         return _in_auction(trace, number, first_row + places.item(0))
     if refusal := trace.engine.refusals(trace.requests.filters[number], np.array([ad], INDEX)).item():
         return REFUSALS[refusal]
+    if trace.requests.parsed[number].is_withheld:
+        return SENSITIVE_PAGE
     if filtered.ids is not None:
         return NOT_NAMED
-    return NOT_RELEVANT if ad in filtered.retrieved else NOT_FOUND
+    return REFUSALS[eligibility.NOT_RELEVANT] if ad in filtered.retrieved else NOT_FOUND
 
 
 def _in_auction(trace: Trace, number: int, row: int) -> Reason:
@@ -94,10 +102,12 @@ def _would_win(trace: Trace, number: int, row: int, full_bid: bool) -> bool:
         bids[row - rows.start] = trace.bids.full[row]
     offsets = np.array([0, rows.stop - rows.start], INDEX)
     again = Bidders(offsets, bidders.q[rows], bids, bidders.advertiser[rows], bidders.id_order[rows])
-    slots = np.array([trace.requests.parsed[number].request.slots])
-    return bool(
-        run_auctions(again, slots, trace.requests.filters[number].floor).position[row - rows.start] > 0
+    request = trace.requests.parsed[number].request
+    floor = trace.requests.filters[number].floor
+    outcome = run_auctions(
+        again, np.array([request.slots]), floor, ads_per_advertiser=request.ads_per_advertiser
     )
+    return bool(outcome.position[row - rows.start] > 0)
 
 
 def explain_lost(trace: Trace, number: int) -> list[dict[str, Any]]:

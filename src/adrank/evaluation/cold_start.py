@@ -105,7 +105,7 @@ def _predict_as_in_paper(
         used = [names.index(name) for name in feature_set]
         trees = grow(
             _joined_columns(folds[STOPPING_FOLDS:], used),
-            rising=[features.kinds[name] == "rate" for name in feature_set],
+            directions=[features.kinds[name] == "rate" for name in feature_set],
             categories=[],
             stop=_joined_columns(folds[:STOPPING_FOLDS], used),
         )

@@ -1,69 +1,98 @@
-"""Measures retrieval against graded pairs of queries and ads."""
+"""Measures search ads against graded pairs: the order, the gate and the auction's winner."""
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
-from adrank.core.errors import InputError
-from adrank.core.keys import key_of
+from adrank.core.keys import keys_of
 from adrank.decision.engine import Conditions, Engine
-from adrank.decision.parse import encode_requests, parse
-from adrank.decision.request import Request, read_request
-from adrank.decision.retrieve import Search
-from adrank.io.files import Source
-from adrank.io.frames import read_frame
-from adrank.io.schema import JUDGMENTS, ReadOptions, check_names_used
+from adrank.decision.filter import filter_candidates
+from adrank.decision.parse import RequestBatch, encode_requests, parse
+from adrank.decision.predict import predict
+from adrank.decision.request import Request
+from adrank.decision.retrieve import retrieve
+from adrank.io.judgments import JudgedQuery, Judgments
 
 RECALL_AT = 100
 NDCG_AT = 10
+# Simulated bids are lognormal with this spread, so that a third of them are over 1.5 times the median.
+BID_SIGMA = 1.0
+_DISCOUNTS = 1 / np.log2(np.arange(NDCG_AT) + 2)
 
 
-def evaluate_judgments(
-    engine: Engine, source: Source, reading: ReadOptions, relevant_from: float | None
-) -> dict[str, Any]:
-    """Returns the mean recall and NDCG over the queries that have a relevant ad.
+class _QueryResult(NamedTuple):
+    recall: float
+    ndcg: float
+    is_empty: bool
+    winner_is_relevant: float  # NaN if there is no winner, or nobody graded it
+    is_filled_without_graded: bool
 
-    An ad's gain is 1 if its grade is at least `relevant_from`, and else 0. By default that threshold is the
-    middle of the grades that occur.
-    """
-    frame = read_frame(source, JUDGMENTS, reading)
-    check_names_used(reading, frame.headers)
-    pairs = frame.values.group_by("query", "ad_id").agg(pl.col("grade").mean()).drop_nulls()
-    min_grade = relevant_from
-    if min_grade is None:
-        grades = pairs["grade"].to_numpy()
-        min_grade = float(grades.min(initial=np.inf) + grades.max(initial=-np.inf)) / 2
-    relevant = pairs.filter(pl.col("grade") >= min_grade).group_by("query").agg("ad_id").sort("query")
-    if relevant.is_empty():
-        raise InputError(f"{frame.name}: no grade is {min_grade:g} or more. Give a lower --relevant-from.")
 
-    discounts = 1 / np.log2(np.arange(NDCG_AT) + 2)
-    query_measures = []
-    for query, ad_ids in relevant.iter_rows():
-        relevant_keys = set(map(key_of, ad_ids))
-        retrieved_keys = _retrieve(engine, query)
-        hits = np.array([key in relevant_keys for key in retrieved_keys], float)
-        recall = hits.sum() / len(relevant_keys)
-        dcg = hits[:NDCG_AT] @ discounts[: len(hits)]
-        ideal_dcg = discounts[: len(relevant_keys)].sum()
-        is_empty = not retrieved_keys
-        query_measures.append((recall, dcg / ideal_dcg, is_empty))
-    mean_recall, mean_ndcg, empty_share = np.mean(query_measures, axis=0).tolist()
+def evaluate_judgments(engine: Engine, judgments: Judgments) -> dict[str, Any]:
+    """Returns means over the queries that have a relevant ad, and an AUC over all graded pairs."""
+    rng = np.random.default_rng(0)
+    results = [_measure(engine, judged, rng) for judged in judgments.queries if judged.is_relevant.any()]
+    recall, ndcg, is_empty, winner_is_relevant, is_filled_without_graded = np.array(results, float).T
+    graded_winners = winner_is_relevant[~np.isnan(winner_is_relevant)]
     return {
-        "recall_at_100": mean_recall,
-        "ndcg_at_10": mean_ndcg,
-        "empty_share": empty_share,
-        "queries": len(query_measures),
-        "relevant_from": min_grade,
+        "recall_at_100": float(recall.mean()),
+        "ndcg_at_10": float(ndcg.mean()),
+        "empty_share": float(is_empty.mean()),
+        "winner_relevant_share": float(graded_winners.mean()) if len(graded_winners) else None,
+        "graded_winners": len(graded_winners),
+        "filled_without_graded_share": float(is_filled_without_graded.mean()),
+        "auc": _auc(engine, judgments.queries),
+        "queries": len(results),
+        "relevant_from": judgments.relevant_from,
     }
 
 
-def _retrieve(engine: Engine, query: str) -> list[int]:
-    """Returns the keys of the ads that match a query best, the most relevant first."""
-    parsed = parse(engine, read_request({"query": query, "floor": 0}, Request))
-    search = Search(engine, encode_requests(engine, [parsed], Conditions(time.time())), 0)
-    rows, relevance, passes = search.by_text("query", RECALL_AT)
-    best = np.lexsort((rows[passes], -relevance[passes]))[:RECALL_AT]
-    return engine.artifact.inventory.ads.keys[rows[passes][best]].tolist()
+def ranking_quality(hits: np.ndarray, relevant: int) -> tuple[float, float]:
+    """Returns the recall and the NDCG of a ranking. `hits` says which of its ads are among the relevant."""
+    top = hits[:NDCG_AT]
+    return hits[:RECALL_AT].sum() / relevant, top @ _DISCOUNTS[: len(top)] / _DISCOUNTS[:relevant].sum()
+
+
+def _batch(engine: Engine, *requests: Request) -> RequestBatch:
+    return encode_requests(engine, [parse(engine, request) for request in requests], Conditions(time.time()))
+
+
+def _measure(engine: Engine, judged: JudgedQuery, rng: np.random.Generator) -> _QueryResult:
+    query, ad_ids, is_relevant = judged
+    graded_rows = engine.inventory.rows_of(keys_of(ad_ids))
+    relevant_rows = graded_rows[is_relevant]
+    requests = _batch(
+        engine,
+        Request(query, floor=0),
+        Request(query, floor=0, exclude=list(ad_ids)),
+        Request(query, floor=0, slots=RECALL_AT, min_relevance=0),
+    )
+    usual, without_graded, ungated = retrieve(engine, requests)
+    relevance = np.zeros(len(ungated.rows)) if ungated.relevance is None else ungated.relevance
+    ranking = ungated.rows[np.lexsort((ungated.rows, -relevance))]
+    recall, ndcg = ranking_quality(np.isin(ranking, relevant_rows), len(relevant_rows))
+
+    alone = _batch(engine, Request(query, floor=0))
+    candidates = filter_candidates(engine, alone, [usual])
+    winner_is_relevant = np.nan
+    if len(candidates.rows):
+        bids = rng.lognormal(sigma=BID_SIGMA, size=len(candidates.rows))
+        winner = candidates.rows[np.argmax(bids * predict(engine, alone, candidates).q)]
+        winner_is_relevant = float(winner in relevant_rows) if winner in graded_rows else np.nan
+    is_filled = without_graded.is_relevant is not None and bool(without_graded.is_relevant.any())
+    return _QueryResult(recall, ndcg, not len(candidates.rows), winner_is_relevant, is_filled)
+
+
+def _auc(engine: Engine, queries: list[JudgedQuery]) -> float | None:
+    from sklearn.metrics import roc_auc_score
+
+    labels = []
+    relevances = []
+    for query, ad_ids, is_relevant in queries:
+        # Named ads come back in order of id, which is the order of the grades.
+        (named,) = retrieve(engine, _batch(engine, Request(query, candidates=list(ad_ids))))
+        is_ad = named.rows < len(engine.inventory.base.ads)
+        labels += is_relevant[is_ad].tolist()
+        relevances += (np.zeros(len(ad_ids)) if named.relevance is None else named.relevance)[is_ad].tolist()
+    return float(roc_auc_score(labels, relevances)) if len(set(labels)) == 2 else None

@@ -1,5 +1,7 @@
 """Gives an ad, a page or a query without categories the ones that are nearest in meaning."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +29,30 @@ NAME_WEIGHT = 2.0
 def category_columns(names: list[str]) -> np.ndarray:
     """Returns the feature column of each category name, whatever its case."""
     return keys_of(name.strip().casefold() for name in names).astype(INDEX)
+
+
+def category_path(name: str) -> list[str]:
+    """Returns the levels of a name such as `Tools > Drills`."""
+    return [level.strip() for level in name.split(">")]
+
+
+def subcategories(names: Iterable[str], paths: Iterable[list[str]]) -> dict[int, list[int]]:
+    """Returns, by the column of a category that is written as `Tools > Drills`, the columns that it covers.
+
+    `names` are the ads' own. Each of `paths` is a taxonomy's, whose ads have each level as a category.
+    """
+    written = [(category_path(name), name) for name in names] + [(path, path[-1]) for path in paths]
+    covering = []
+    covered = []
+    for path, name in written:
+        covering += [" > ".join(path[:depth]) for depth in range(1, len(path) + 1)]
+        covered += [name] * len(path)
+    by_column = defaultdict(list)
+    for above, below in zip(
+        category_columns(covering).tolist(), category_columns(covered).tolist(), strict=True
+    ):
+        by_column[above].append(below)
+    return dict(by_column)
 
 
 class CategorySet(Struct):

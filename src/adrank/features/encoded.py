@@ -11,6 +11,7 @@ from adrank.core.packed import Packed, pack
 from adrank.core.ragged import INDEX, Sparse
 from adrank.core.table import Table
 from adrank.io.schema import HIERARCHY
+from adrank.text.analysis import AnalyzedArrays
 from adrank.text.language import Symbols, Texts
 from adrank.text.terms import Terms
 
@@ -55,6 +56,10 @@ class EncodedTable(Struct, dict=True):
             lineage=self.lineage,
         )
         return pack(arrays)
+
+    @cached_property
+    def packed_words(self) -> Packed[AnalyzedArrays]:
+        return pack(self.texts.analyzed.arrays)
 
     def head(self, rows: int) -> EncodedTable:
         return EncodedTable(

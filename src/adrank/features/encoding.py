@@ -14,7 +14,9 @@ from adrank.features.encoded import LINEAGE, EncodedTable
 from adrank.features.fields import ID, Field, LabelField, NumberField, labels_of
 from adrank.io.local_times import LOCAL_TIMES
 from adrank.io.schema import ADS, HIERARCHY, PAGES
-from adrank.text.language import NO_WORDS, Language, Texts
+from adrank.relevance.model import RelevanceModel
+from adrank.text.analysis import PARSED, parse_texts
+from adrank.text.language import Language, Texts
 from adrank.text.pages import page_texts
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
@@ -129,38 +131,39 @@ def _no_fields(rows: int) -> tuple[Sparse, np.ndarray, np.ndarray]:
 class Vocabulary(Struct, dict=True):
     language: Language
     encoders: dict[str, Encoder]
+    relevance: RelevanceModel
     keywords: KeywordFinder | None = None
     category_sets: list[CategorySet] = []
 
-    def encode(
-        self, side: str, table: Table, document: Document | None = None, new_words: np.ndarray = NO_WORDS
-    ) -> EncodedTable:
-        """`document` is the table's text, if it was read already. `new_words` are as in `Language.read`."""
+    def encode(self, side: str, table: Table, document: Document | None = None) -> EncodedTable:
+        """`document` is the table's text, if it was read already."""
         if side == "query":
             queries = table.ids.tolist()
             return self.encode_queries(queries, list(map(self.language.corrector.corrected, queries)))
-        texts = self.read(side, table, document, new_words)
+        texts = self.read(side, table, document)
         return self.encoders[side].encode(self.categorised(table, texts), texts)
 
     def encode_queries(self, queries: list[str], corrected: list[str]) -> EncodedTable:
         """A query has no columns but its text. Its key is that of the query before spelling correction."""
-        texts = self.language.read("query", Document.from_fields([corrected], [1.0], Tokeniser()))
+        texts = self.language.read("query", self.query_document(corrected))
         empty, raw, lineage = _no_fields(len(queries))
         categories = self._query_categories.nearest(texts.vectors) if self.category_sets else empty
         return EncodedTable(keys_of(queries), empty, empty, raw, categories, texts, lineage)
+
+    def query_document(self, corrected: list[str]) -> Document:
+        parsed = parse_texts([(PARSED, corrected)], self.language.analyzer.language)
+        return Document.from_fields([corrected], [1.0], Tokeniser())._replace(parsed=parsed)
 
     @cached_property
     def _query_categories(self) -> QueryCategories:
         return QueryCategories(self.category_sets)
 
-    def read(
-        self, side: str, table: Table, document: Document | None = None, new_words: np.ndarray = NO_WORDS
-    ) -> Texts:
+    def read(self, side: str, table: Table, document: Document | None = None) -> Texts:
         if document is None and side == "ad":
-            document = ad_document(table, Tokeniser())
+            document = ad_document(table, Tokeniser(), self.language.analyzer.language)
         elif document is None and side == "page":
             document = page_document(page_texts(table), Tokeniser(), self.keywords)
-        return Texts.blank(len(table)) if document is None else self.language.read(side, document, new_words)
+        return Texts.blank(len(table)) if document is None else self.language.read(side, document)
 
     def categorised(self, table: Table, texts: Texts) -> Table:
         return categorised(table, texts.vectors, self.category_sets) if texts.vectors.shape[1] else table

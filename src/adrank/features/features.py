@@ -20,11 +20,13 @@ from adrank.features.group import Block, CountedBatch, FeatureKind
 from adrank.features.lexical import LexicalMatch
 from adrank.features.match import Match
 from adrank.features.profile import Fields, Presence, Text
+from adrank.features.relevance import Relevance
 from adrank.features.statistics import ClickStatistics, choose_statistics
 from adrank.features.user_affinity import PastQueries, UserAffinity
 
 AnyGroup = (
     Match
+    | Relevance
     | CommonCategories
     | Crosses
     | ClickStatistics
@@ -74,6 +76,13 @@ class Features(Struct, dict=True):
             sparse = slice(sparse.stop, sparse.stop + group.width)
             spans.append((group, dense, sparse))
         return spans
+
+    def prior_weights(self) -> np.ndarray:
+        """Returns the linear weights before any click: the odds of a click are in proportion to relevance."""
+        weights = np.zeros(self.linear_count)
+        for group, span, _ in self.layout:
+            weights[span] = isinstance(group, Relevance)
+        return weights
 
     def is_ad_id(self) -> np.ndarray:
         """Says for each sparse column whether it stands for an ad's id."""
@@ -154,6 +163,8 @@ def _groups(
     for side in ("query", "page"):
         if {side, "ad"} <= log.worded:
             yield Match.for_side(side, words)
+            if extended:
+                yield Relevance.for_side(side, vocabulary.relevance)
     for side in ("page", "user", "query") if extended else ("page", "user"):
         if {side, "ad"} <= log.categorised:
             yield CommonCategories.for_side(side)

@@ -6,7 +6,7 @@ from adrank.core.batch import Batch
 from adrank.core.kernels import kernel, signed
 from adrank.core.packed import Packed
 from adrank.core.prefetch import prefetch
-from adrank.core.ragged import INDEX, Sparse
+from adrank.core.ragged import Sparse
 from adrank.features.encoded import EncodedTable, EncodedTables, TableArrays
 from adrank.features.encoding import Vocabulary
 from adrank.features.group import Block, FeatureGroup
@@ -58,13 +58,6 @@ def match_measures(batch: Batch, tables: EncodedTables, side: str) -> np.ndarray
     measures = np.zeros((MEASURE_COUNT, batch.rows), np.float32)
     texts = request_texts(getattr(tables, side))
     match(batch.offsets, getattr(batch, side), texts, batch.ad, tables.ad.packed, measures)
-    return measures
-
-
-def match_text(texts: RequestTexts, text: int, ad_rows: np.ndarray, ads: EncodedTable) -> np.ndarray:
-    """Returns MEASURES between one of `texts` and each of these ads."""
-    measures = np.zeros((MEASURE_COUNT, len(ad_rows)), np.float32)
-    match(np.array((0, len(ad_rows)), INDEX), np.array((text,), INDEX), texts, ad_rows, ads.packed, measures)
     return measures
 
 

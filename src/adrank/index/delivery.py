@@ -50,10 +50,11 @@ class Delivery(NamedTuple):
     ads: np.ndarray
     campaigns: np.ndarray
     advertisers: np.ndarray
+    products: np.ndarray
 
     @staticmethod
     def columns() -> list[str]:
-        return [*AD_TERMS, "advertiser_id", "campaign_id"]
+        return [*AD_TERMS, "advertiser_id", "campaign_id", "product_id"]
 
     @staticmethod
     def from_ads(ads: Table) -> Delivery:
@@ -69,6 +70,7 @@ class Delivery(NamedTuple):
             ads=ads.keys,
             campaigns=campaign_keys(ads),
             advertisers=advertiser_keys(ads),
+            products=ads.first_keys("product_id"),
         )
 
     def update(self, row: int, ad: TableRow) -> None:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from adrank.core.kernels import leaf
-from adrank.core.keys import mix_two
+from adrank.core.keys import KEY, mix_two
 from adrank.core.money import NO_MONEY
-from adrank.core.ragged import place_in
+from adrank.core.ragged import INDEX, place_in
 from adrank.index.delivery import (
     DATED,
     PAUSED,
@@ -39,6 +39,9 @@ BALANCE_SPENT = 14
 CAPPED = 15
 PACED = 16
 RESERVED = 17
+EXCLUDED = 18
+# The gate gives this reason, and not `refusal`.
+NOT_RELEVANT = 19
 
 # A campaign may run this share of its daily budget ahead of the clock, entering ever fewer auctions.
 PACING_HEADROOM = 0.1
@@ -53,10 +56,27 @@ class AdFilter(NamedTuple):
     is_priced: bool  # whether any ad has a bid
     keys: np.ndarray  # of its query and its targets
     categories: np.ndarray  # empty for any
+    excluded: np.ndarray  # the keys of ads and products to leave out
     viewed: np.ndarray  # the keys of ads and campaigns that the user has seen today
     views: np.ndarray  # how often, in the order of `viewed`
     day_elapsed: float  # from 0 to 1, for pacing
     seed: int  # of pacing's draws
+
+
+_NO_KEYS = np.empty(0, KEY)
+# It lets in every ad that is running and has no rules.
+OPEN_FILTER = AdFilter(
+    now=0.0,
+    floor=0,
+    is_priced=False,
+    keys=_NO_KEYS,
+    categories=np.empty(0, INDEX),
+    excluded=_NO_KEYS,
+    viewed=_NO_KEYS,
+    views=np.empty(0, np.int64),
+    day_elapsed=1.0,
+    seed=1,
+)
 
 
 class Eligibility(NamedTuple):
@@ -89,6 +109,8 @@ def refusal(eligibility: Eligibility, ad: int) -> int:
         bid = bid_of(delivery, accounts, ad)
         if bid < request.floor:
             return NO_BID if bid == NO_MONEY else UNDER_FLOOR
+    if len(request.excluded) and _is_excluded(request, delivery, ad):
+        return EXCLUDED
     reason = _mismatch(rules, request, ad)
     if reason != ELIGIBLE:
         return reason
@@ -136,6 +158,12 @@ def _mismatch(rules: Rules, request: AdFilter, ad: int) -> int:
                 has_any = False
                 has_all = True
     return ELIGIBLE
+
+
+@leaf
+def _is_excluded(request: AdFilter, delivery: Delivery, ad: int) -> bool:
+    excluded = request.excluded
+    return place_in(excluded, delivery.ads[ad]) >= 0 or place_in(excluded, delivery.products[ad]) >= 0
 
 
 @leaf

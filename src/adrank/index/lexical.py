@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from adrank.core.kernels import kernel, leaf, signed
-from adrank.core.ragged import Sparse, place_in, sort_start
+from adrank.core.ragged import sort_start
 from adrank.index.eligibility import ELIGIBLE, Eligibility, refusal
+from adrank.index.terms import ad_impacts
 from adrank.index.top import best_ads, entry, keep_best, new_buffer
-from adrank.text.terms import FIRST_OUTSIDE, Terms
+from adrank.text.analysis import Analyzed
 
 IMPACT_SCALE = 65_535
 WEIGHT_SCALE = 16_383
@@ -23,22 +24,18 @@ _WEIGHT, _NEXT, _END, _BOUND = range(4)
 
 
 class LexicalIndex(NamedTuple):
-    """The postings of the lexicon's words, and then of the words outside it."""
+    """The ads that have each term."""
 
-    offsets: np.ndarray  # by word
-    ads: np.ndarray  # uint32, rising within a word
+    terms: tuple[np.ndarray, np.ndarray]  # the arrays of a `KeyIndex`
+    offsets: np.ndarray  # by term
+    ads: np.ndarray  # uint32, rising within a term
     impacts: np.ndarray  # uint16
-    bounds: np.ndarray  # uint16 (words, 2): the greatest impact, and the USUAL_COUNT-th greatest or 0
-    outside: np.ndarray  # the sorted columns of the words outside the lexicon
+    bounds: np.ndarray  # uint16 (terms, 2): the greatest impact, and the USUAL_COUNT-th greatest or 0
 
     @staticmethod
-    def build(terms: Terms, lexicon_size: int) -> LexicalIndex:
-        words = terms.tfidf.columns.copy()
-        is_outside = words >= FIRST_OUTSIDE
-        outside, numbers = np.unique(words[is_outside], return_inverse=True)
-        words[is_outside] = lexicon_size + numbers
-        by_ad = Sparse(terms.tfidf.offsets, words, terms.impacts)
-        offsets, ads, impacts = by_ad.transposed(lexicon_size + len(outside))
+    def build(analyzed: Analyzed) -> LexicalIndex:
+        terms, by_ad = ad_impacts(analyzed)
+        offsets, ads, impacts = by_ad.transposed(len(terms))
         impacts = np.ceil(impacts * IMPACT_SCALE).astype(np.uint16)
         lengths = np.diff(offsets)
         bounds = np.zeros((len(lengths), 2), np.uint16)
@@ -46,26 +43,22 @@ class LexicalIndex(NamedTuple):
         for word in np.flatnonzero(lengths >= USUAL_COUNT):
             partitioned = np.partition(impacts[offsets[word] : offsets[word + 1]], -USUAL_COUNT)
             bounds[word, 1] = partitioned[-USUAL_COUNT]
-        return LexicalIndex(offsets, ads, impacts, bounds, outside)
+        return LexicalIndex(terms.arrays, offsets, ads, impacts, bounds)
 
 
 @kernel
 def search_words(
-    index: LexicalIndex, columns: np.ndarray, shares: np.ndarray, eligibility: Eligibility, count: int
+    index: LexicalIndex, words: np.ndarray, shares: np.ndarray, eligibility: Eligibility, count: int
 ) -> np.ndarray:
-    """Returns the best `count` eligible ads for a text's terms and their shares of its weight."""
-    words = np.empty(len(columns), np.int64)
-    weights = np.empty(len(columns), np.int64)
-    by_strength = np.empty(len(columns), np.int64)
-    known = 0
+    """Returns the best `count` eligible ads for some of the index's terms, whose `shares` sum to 1."""
+    known = len(words)
+    weights = np.empty(known, np.int64)
+    by_strength = np.empty(known, np.int64)
     surely_reached = 1
-    for i in range(len(columns)):
-        words[i] = _word_number(index, columns[i])
-        if words[i] >= 0:
-            weights[i] = signed(shares[i] * WEIGHT_SCALE) + 1
-            by_strength[known] = weights[i] * index.bounds[words[i], 0] << _PLACE_BITS | i
-            surely_reached = max(surely_reached, weights[i] * index.bounds[words[i], 1])
-            known += 1
+    for i in range(known):
+        weights[i] = signed(shares[i] * WEIGHT_SCALE) + 1
+        by_strength[i] = weights[i] * index.bounds[words[i], 0] << _PLACE_BITS | i
+        surely_reached = max(surely_reached, weights[i] * index.bounds[words[i], 1])
     sort_start(by_strength, known)
     cursors = np.empty((known, 4), np.int64)
     # One word alone gives enough ads the score `surely_reached`, unless they turn out not to be eligible.
@@ -82,15 +75,6 @@ def search_words(
         if len(ads) == count or min_score == 1:
             break
     return ads
-
-
-@leaf
-def _word_number(index: LexicalIndex, column: int) -> int:
-    lexicon_size = len(index.bounds) - len(index.outside)
-    if column < lexicon_size:
-        return signed(column)
-    place = place_in(index.outside, column)
-    return lexicon_size + place if place >= 0 else -1
 
 
 @kernel
@@ -115,7 +99,7 @@ def _max_score(
         count = np.uint64(0)
         for word in range(weak_words, len(cursors)):
             start = cursors[word, _NEXT]
-            stop = _first_from(ads, start, min(cursors[word, _END], start + WINDOW), base + WINDOW)
+            stop = first_from(ads, start, min(cursors[word, _END], start + WINDOW), base + WINDOW)
             weight = cursors[word, _WEIGHT]
             for i in range(np.uint64(start), np.uint64(stop)):
                 slot = np.uint64(ads[i] - base)
@@ -127,8 +111,8 @@ def _max_score(
             count = _drop_below(scores, touched, count, min_score - cursors[word, _BOUND])
             if not count:
                 break
-            start = _first_from(ads, cursors[word, _NEXT], cursors[word, _END], base)
-            stop = _first_from(ads, start, min(cursors[word, _END], start + WINDOW), base + WINDOW)
+            start = first_from(ads, cursors[word, _NEXT], cursors[word, _END], base)
+            stop = first_from(ads, start, min(cursors[word, _END], start + WINDOW), base + WINDOW)
             weight = cursors[word, _WEIGHT]
             if stop - start < SKIP_FROM * signed(count):
                 for i in range(np.uint64(start), np.uint64(stop)):
@@ -136,7 +120,7 @@ def _max_score(
                     scores[slot] += weight * impacts[i] * (scores[slot] > 0)
             else:
                 for i in range(count):
-                    place = _first_from(ads, start, stop, base + touched[i])
+                    place = first_from(ads, start, stop, base + touched[i])
                     if place < stop and ads[place] == base + touched[i]:
                         scores[touched[i]] += weight * impacts[place]
             cursors[word, _NEXT] = start
@@ -167,7 +151,7 @@ def _drop_below(scores: np.ndarray, touched: np.ndarray, count: np.uint64, min_s
 
 
 @leaf
-def _first_from(ads: np.ndarray, start: int, stop: int, ad: int) -> int:
+def first_from(ads: np.ndarray, start: int, stop: int, ad: int) -> int:
     """Returns the first place from `start` to `stop` whose ad is not below `ad`."""
     length = stop - start
     while length > 1:

@@ -9,6 +9,7 @@ from adrank.core.keys import KEY, key_of
 from adrank.core.ragged import INDEX, Sparse, group_by, offsets_of, owners_of, take_runs
 from adrank.core.table import Labels, Table
 from adrank.index import keywords
+from adrank.text.grammar import Grammar
 
 # The kinds of clause. A request needs one key of each clause, but must not have all of a negative one.
 KEYWORDS, TARGETING, NEGATIVE = range(7, 10)
@@ -80,13 +81,13 @@ def target_key(field: str, value: str) -> int:
 
 def check_keywords(names: list[str]) -> None:
     for name in names:
-        if len(name) > MAX_KEYWORD_WORDS and len(keywords.parse(name).words) > MAX_KEYWORD_WORDS:
+        if len(name) > MAX_KEYWORD_WORDS and keywords.parse(name).length > MAX_KEYWORD_WORDS:
             raise InputError(
                 f"The keyword {name[:80]!r} has over {MAX_KEYWORD_WORDS} words. Split them with |."
             )
 
 
-def keyword_rules(ads: Table) -> KeywordRules:
+def keyword_rules(ads: Table, grammar: Grammar) -> KeywordRules:
     clauses = []
     matching = Clauses.empty()
     longest = 0
@@ -95,11 +96,13 @@ def keyword_rules(ads: Table) -> KeywordRules:
         names = labels.names.tolist()
         check_keywords(names)
         parsed = [keywords.parse(name, is_negative=column != "keywords") for name in names]
-        longest = max([longest, *(len(keyword.words) for keyword in parsed)])
+        longest = max([longest, *(keyword.length for keyword in parsed)])
         banning = [keywords.banning_keys(keyword) if keyword.is_negative else [] for keyword in parsed]
         clauses.append(Clauses.from_labels(labels, banning, NEGATIVE))
         if column == "keywords":
-            keys = [[] if keyword.is_negative else keywords.matching_keys(keyword) for keyword in parsed]
+            keys = [
+                [] if keyword.is_negative else keywords.matching_keys(keyword, grammar) for keyword in parsed
+            ]
             matching = Clauses.from_labels(labels, keys, KEYWORDS)
             clauses.append(_required_matches(labels, parsed, keys))
     return KeywordRules(clauses, matching, longest)

@@ -11,9 +11,11 @@ from adrank.core.ragged import INDEX
 from adrank.index.delivery import AccountArrays, Delivery
 from adrank.index.eligibility import ELIGIBLE, AdFilter, Eligibility, refusal
 from adrank.index.lexical import LexicalIndex, search_words
-from adrank.index.merit import best_eligible
+from adrank.index.merit import best_eligible, best_with_words
 from adrank.index.nearest import VectorIndex, search_vectors
 from adrank.index.rules import Rules
+from adrank.index.terms import own_terms, request_terms
+from adrank.text.analysis import AnalyzedArrays
 
 # An `AdFilter` as a plain tuple, which reaches a kernel sooner.
 type PlainFilter = tuple[Any, ...]
@@ -38,7 +40,7 @@ def search_text(
     packed: Packed[SearchArrays],
     accounts: Packed[AccountArrays],
     request: PlainFilter,
-    texts: tuple[np.ndarray, ...],
+    texts: AnalyzedArrays,
     text: int,
     keyword_keys: np.ndarray,
     clicked_keys: np.ndarray,
@@ -49,19 +51,19 @@ def search_text(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Finds eligible ads for one of `texts` by their words, their meaning, their keywords and their clicks.
 
-    Also says which are proven relevant, by a keyword that they bid on or by their clicks.
+    Also says which of them clicks have proven relevant.
     """
     index = packed.value
     eligibility = Eligibility(index.rules, index.delivery, accounts.value, AdFilter(*request))
-    offsets, columns, _, shares, vectors = texts
+    _, _, _, vectors, _, _ = texts
     capacity = 2 * count + len(clicked_keys)
     for key in keyword_keys:
         capacity += index.ads_a_keyword * (number_of(index.keywords, key) >= 0)
     union = (np.empty(capacity, INDEX), np.zeros(capacity, np.bool_), np.full(table_size(capacity), -1))
     size = 0
     if index.uses_words:
-        terms = slice(offsets[text], offsets[text + 1])
-        for ad in search_words(index.by_words, columns[terms], shares[terms], eligibility, count):
+        terms, shares = request_terms(index.by_words.terms, texts, text)
+        for ad in search_words(index.by_words, terms, shares, eligibility, count):
             size = _add(union, size, signed(ad), False)
     if len(index.by_meaning.members):
         for ad in search_vectors(index.by_meaning, vectors, text, min_cosine, eligibility, count):
@@ -72,7 +74,7 @@ def search_text(
             bidders = index.bidders[index.bidder_offsets[keyword] : index.bidder_offsets[keyword + 1]]
             repriced = bidders if has_repriced else bidders[:0]
             for ad in best_eligible(bidders, repriced, index.base_rates, eligibility, index.ads_a_keyword):
-                size = _add(union, size, signed(ad), True)
+                size = _add(union, size, signed(ad), False)
     for i in range(len(clicked_keys)):
         clicked = signed(number_of(index.by_key, clicked_keys[i]))
         if clicked >= 0 and refusal(eligibility, clicked) == ELIGIBLE:
@@ -94,6 +96,37 @@ def _add(union: tuple[np.ndarray, np.ndarray, np.ndarray], size: int, ad: int, i
         size += 1
     proven[slots[slot]] |= is_proven
     return size
+
+
+@kernel
+def search_high_bids(
+    packed: Packed[SearchArrays],
+    accounts: Packed[AccountArrays],
+    request: PlainFilter,
+    words: np.ndarray,
+    found: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """Returns the ads of most merit that have all of these words' records, without those already `found`."""
+    index = packed.value
+    eligibility = Eligibility(index.rules, index.delivery, accounts.value, AdFilter(*request))
+    terms = own_terms(index.by_words.terms, words)
+    if not len(terms):
+        return found[:0]
+    best = best_with_words(index.by_words, terms, index.base_rates, eligibility, count)
+    size = 0
+    for ad in best:
+        best[size] = ad
+        size += not _has(found, ad)
+    return best[:size]
+
+
+@leaf
+def _has(ads: np.ndarray, wanted: int) -> bool:
+    is_there = False
+    for ad in ads:
+        is_there |= ad == wanted
+    return is_there
 
 
 @kernel

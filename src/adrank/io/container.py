@@ -55,6 +55,7 @@ class Format(NamedTuple):
 
 MODEL = Format(b"ADRANK\r\n", 3, "an adrank model", "adrank train")
 EXTRACTOR = Format(b"ADRKEY\r\n", 1, "a keyword extractor", "adrank keywords train")
+RELEVANCE = Format(b"ADRREL\r\n", 1, "a relevance model", "scripts/build_relevance.py")
 ADS = Format(b"ADRADS\r\n", 1, "a table of ads", "adrank ads sync")
 
 

@@ -16,6 +16,7 @@ from adrank.io.match_types import with_negatives
 from adrank.io.raw import ROW, RawTable
 from adrank.io.schema import (
     ADS,
+    DEFAULT_KINDS,
     LOG,
     PAGES,
     USERS,
@@ -157,6 +158,7 @@ def _choose_features(
     features: dict[str, ColumnKind] = {}
     left_out = {}
     named_features = set(map(plain_name, reading.features))
+    known_kinds = DEFAULT_KINDS | reading.kinds
     all_names = {name for columns in columns_by_file for name in columns}
     for name in sorted(all_names - schema.kinds.keys()):
         if schema is ADS and name.startswith("target_"):
@@ -167,7 +169,7 @@ def _choose_features(
             left_out[name] = "not named with --feature"
         elif schema is not LOG and is_outcome(name):
             left_out[name] = "an outcome"
-        elif kind := _feature_kind(name, columns_by_file, reading.kinds.get(f"{schema.name}.{name}")):
+        elif kind := _feature_kind(name, columns_by_file, known_kinds.get(f"{schema.name}.{name}")):
             features[name] = kind
         else:
             left_out[name] = "empty or nested"

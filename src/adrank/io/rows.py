@@ -11,7 +11,7 @@ from msgspec import Struct
 from adrank.core.money import MICROS, NO_MONEY
 from adrank.core.table import Labels, Table
 from adrank.io import container
-from adrank.io.schema import ADS, ColumnKind
+from adrank.io.schema import ADS, DEFAULT_KINDS, ColumnKind
 
 
 class TableRow(Struct):
@@ -84,7 +84,7 @@ def kind_of(name: str, kinds: dict[str, ColumnKind]) -> ColumnKind | None:
     """Returns the kind of a column of the ads table, from the schema or else from a model's `kinds`."""
     if name.startswith("target_"):
         return "list"
-    return ADS.kinds.get(name) or kinds.get(f"ads.{name}")
+    return ADS.kinds.get(name) or (DEFAULT_KINDS | kinds).get(f"ads.{name}")
 
 
 def table_of(rows: dict[str, TableRow]) -> Table:

@@ -80,6 +80,8 @@ CAMPAIGN_KINDS: dict[str, ColumnKind] = {
     "campaign_bid": "money",
     "campaign_frequency_cap": "count",
 }
+# An ad's product is a feature like any other column, but is never a number.
+DEFAULT_KINDS: dict[str, ColumnKind] = {"ads.product_id": "category"}
 _AD_ID = "item_id product_id listing_id sku doc_id"
 _USER_ID = "uuid uid visitor_id customer_id"
 _HIERARCHY_SYNONYMS = {

@@ -1,5 +1,6 @@
 """Grows trees, with LightGBM, on what a linear model has left unexplained."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,13 +45,13 @@ class TreeRows(NamedTuple):
 
 
 def grow(
-    rows: TreeRows, rising: list[bool], categories: list[int], stop: TreeRows | int, **changes: Any
+    rows: TreeRows, directions: Sequence[int], categories: list[int], stop: TreeRows | int, **changes: Any
 ) -> Trees | None:
     """Grows boosted trees on `rows`, or returns None if no tree helps.
 
-    `rising` marks the columns in which the prediction may never fall, and `categories` lists the
-    categorical ones. `stop` is a number of trees, or rows on which to choose it. `changes` override
-    LightGBM's settings.
+    `directions` has 1 for a column with which the prediction may only rise, and -1 for only fall.
+    `categories` lists the categorical columns. `stop` is a number of trees, or rows on which to choose it.
+    `changes` override LightGBM's settings.
     """
     try:
         import lightgbm
@@ -70,7 +71,7 @@ def grow(
 
     # OpenMP's threads spin while they wait, which on a busy machine makes a small job many times slower.
     threads = worker_count() if rows.columns.size > SMALL_JOB else 1
-    settings = _SETTINGS | {"num_threads": threads, "monotone_constraints": list(map(int, rising))}
+    settings = _SETTINGS | {"num_threads": threads, "monotone_constraints": list(map(int, directions))}
     settings |= changes
     training = dataset(rows)
     if isinstance(stop, int):

@@ -10,7 +10,7 @@ import numpy as np
 from numba.cpython.unsafe import numbers
 
 from adrank.core.kernels import kernel, signed
-from adrank.core.ragged import INDEX, Sparse, offsets_of
+from adrank.core.ragged import INDEX, Sparse, offsets_of, stacked_offsets
 
 trailing_zeros: Any = numbers.trailing_zeros
 
@@ -30,6 +30,22 @@ class Forest(NamedTuple):
     thresholds: np.ndarray  # float32; of a split by category, its row in `goes_right`
     goes_right: np.ndarray  # uint8 (splits by category, CATEGORIES)
     leaves: np.ndarray  # float64 (trees, LEAVES)
+
+    def followed_by(self, later: Forest) -> Forest:
+        """Returns a forest whose value is the sum of both. The later one must not split by category."""
+        return Forest(
+            offsets=stacked_offsets(self.offsets, later.offsets),
+            splits=np.vstack([self.splits, later.splits]),
+            thresholds=np.append(self.thresholds, later.thresholds),
+            goes_right=self.goes_right,
+            leaves=np.vstack([self.leaves, later.leaves]),
+        )
+
+    def rescaled(self, slope: float, intercept: float) -> Forest:
+        """Returns a forest whose value is slope x this one's + intercept."""
+        leaves = slope * self.leaves
+        leaves[0] += intercept
+        return self._replace(leaves=leaves)
 
 
 class Trees(NamedTuple):
@@ -104,6 +120,13 @@ class _DumpReader:
         # Where training saw no missing value, LightGBM reads one as 0.
         missing_goes_left = node["default_left"] if node["missing_type"] == "NaN" else threshold >= 0
         return MISSING_LEFT if missing_goes_left else MISSING_RIGHT, threshold
+
+
+@kernel
+def forest_values(forest: Forest, columns: np.ndarray) -> np.ndarray:
+    """This is `Trees.predict` for other kernels."""
+    offsets, splits, thresholds, goes_right, leaves = forest
+    return _predict(offsets, splits, thresholds, goes_right, leaves, columns, np.empty((0, 0), np.int64))
 
 
 @kernel

@@ -2,29 +2,34 @@
 
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from adrank.features.encoded import BLANK, EncodedTables, EntityTable
 from adrank.features.encoding import Vocabulary
-from adrank.features.relevance import DEFAULT_GATES, Gate
 from adrank.index.ad_lists import AdLists
 from adrank.io.clicklog.watermark import Watermark
 from adrank.io.schema import ReadOptions
 from adrank.models.inventory import Inventory
 from adrank.models.predictor import Predictor
 
+SOURCES = ("words", "meaning", "topics", "keywords", "categories", "clicks")
+DEFAULT_SOURCES = ("words", "meaning", "keywords", "categories", "clicks")
+
 
 class RetrievalSettings(Struct):
-    """Where a model looks for ads, how many it takes from each place, and what it counts as relevant."""
+    """Where a model looks for ads, and how many it takes from each place."""
 
     sources: list[str]
-    gates: dict[str, Gate] = field(default_factory=DEFAULT_GATES.copy)  # for a query and for a page
-    by_text: int = 100
+    language: str | None = None  # None is detected from the ads whenever all of them are indexed
+    # By words and by meaning it takes this many each, and further ones for each slot.
+    by_text: int = 70
+    by_slot: int = 3
+    # Vectors propose ads down to this cosine.
+    min_cosine: float = 0.45
+    by_bid: int = 30
     by_keyword: int = 30
     by_category: int = 100
     by_merit: int = 300
-    # A query's or a page's category is looked for among this many of the best ads.
-    category_scan: int = 20_000
     # While the ads that were found have too few advertisers, this many times as many are taken.
     widenings: tuple[int, ...] = (1, 10, 100)
 

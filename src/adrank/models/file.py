@@ -3,13 +3,10 @@
 import os
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from adrank.io import container
 from adrank.models.artifact import ModelArtifact
 from adrank.models.dependencies import warn_of_changes
-from adrank.models.indexing import base_rates
-from adrank.models.migrations import MIGRATIONS
+from adrank.models.migrations import MIGRATIONS, reindexed
 
 
 class NamedModel(NamedTuple):
@@ -29,9 +26,6 @@ def write_model(artifact: ModelArtifact, path: str | os.PathLike[str], private: 
 def read_model(path: str | os.PathLike[str]) -> NamedModel:
     artifact, checksum = container.read(path, ModelArtifact, container.MODEL, MIGRATIONS)
     warn_of_changes(artifact.dependencies, path)
-    inventory = artifact.inventory
-    # A migration leaves these empty, because they take the whole model to compute.
-    if len(inventory.base_rates) < len(inventory):
-        rates = base_rates(artifact, inventory.entities.encoded).astype(inventory.base_rates.dtype)
-        artifact.inventory = replace(inventory, base_rates=rates)
+    if container.read_header(path).version < container.MODEL.version:
+        artifact = reindexed(artifact)
     return NamedModel(artifact, model_name(artifact, checksum))

@@ -32,14 +32,14 @@ def in_order_of_merit(artifact: ModelArtifact) -> ModelArtifact:
 def ranked_inventory(artifact: ModelArtifact, ads: Table, document: Document, listed: bool) -> Inventory:
     """`ads` are in order of id, and `document` has their text and then NOBODY's."""
     encoded = artifact.vocabulary.encode("ad", ads.stacked(NOBODY), document)
-    inventory = Inventory.build(ads, encoded, listed, len(artifact.vocabulary.language.lexicon))
+    inventory = Inventory.build(ads, encoded, listed, artifact.vocabulary.language.analyzer.grammar)
     return inventory.with_rates(base_rates(artifact, encoded))
 
 
 def with_ads(artifact: ModelArtifact, ads: Table, listed: bool) -> ModelArtifact:
     """Returns the model with these ads. Their new words join its language, so that queries are corrected."""
-    document = ad_document(ads.stacked(NOBODY), Tokeniser())
-    language = artifact.vocabulary.language.extended(document.tokeniser)
+    document = ad_document(ads.stacked(NOBODY), Tokeniser(), artifact.retrieval.language)
+    language = artifact.vocabulary.language.extended(document)
     extended = replace(artifact, vocabulary=replace(artifact.vocabulary, language=language))
     inventory = ranked_inventory(extended, ads, document, listed)
     return replace(extended, inventory=inventory, clicked=clicked_in(inventory, artifact))

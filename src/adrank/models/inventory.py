@@ -15,6 +15,7 @@ from adrank.index.delivery import Delivery
 from adrank.index.lexical import LexicalIndex
 from adrank.index.nearest import VectorIndex
 from adrank.index.rules import Rules, keyword_rules
+from adrank.text.grammar import Grammar
 
 
 class Inventory(Struct):
@@ -33,9 +34,9 @@ class Inventory(Struct):
     by_merit: np.ndarray  # the rows in order of bid x base rate
 
     @staticmethod
-    def build(ads: Table, encoded: EncodedTable, listed: bool, lexicon_size: int) -> Inventory:
+    def build(ads: Table, encoded: EncodedTable, listed: bool, grammar: Grammar) -> Inventory:
         """`encoded` has the ads and then NOBODY's rows. The lists are in order of id until `with_rates`."""
-        keywords = keyword_rules(ads)
+        keywords = keyword_rules(ads, grammar)
         pairs = len(keywords.matching.ads)
         return Inventory(
             ads=ads,
@@ -44,10 +45,10 @@ class Inventory(Struct):
             rules=Rules.from_ads(ads, encoded.categories, keywords.clauses),
             delivery=delivery_of(ads),
             campaigns=CampaignTerms.from_ads(ads),
-            by_words=LexicalIndex.build(encoded.texts.terms, lexicon_size),
-            by_meaning=VectorIndex.build(encoded.texts.vectors),
+            by_words=LexicalIndex.build(encoded.texts.analyzed),
+            by_meaning=VectorIndex.build(encoded.texts.analyzed.vectors),
             by_keyword=AdLists.from_pairs(
-                keywords.matching.keys, keywords.matching.ads, merit=np.zeros(pairs), proven=np.ones(pairs)
+                keywords.matching.keys, keywords.matching.ads, merit=np.zeros(pairs), proven=np.zeros(pairs)
             ),
             longest_keyword=keywords.longest,
             base_rates=np.ones(len(ads), np.float32),

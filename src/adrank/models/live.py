@@ -15,6 +15,7 @@ from adrank.core.keys import KeyIndex, key_of
 from adrank.core.money import NO_MONEY
 from adrank.core.packed import pack
 from adrank.core.ragged import INDEX, group_by, take_runs
+from adrank.features.categories import subcategories
 from adrank.features.documents import ad_document
 from adrank.features.encoded import NOBODY
 from adrank.index.delivery import REMOVED, REPRICED
@@ -71,11 +72,22 @@ class Segment:
 
     @cached_property
     def _ads_without_bids(self) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
-        """Their campaigns, where each campaign's rows start, and the rows."""
         rows = np.flatnonzero(self.delivery.bids[: len(self.ads)] == NO_MONEY)
-        campaigns, numbers = KeyIndex.empty().extended(self.delivery.campaigns[rows])
-        offsets, order = group_by(numbers.astype(INDEX), len(campaigns))
-        return campaigns, offsets, rows[order]
+        return _grouped(rows, self.delivery.campaigns)
+
+    def rows_of_product(self, key: int) -> np.ndarray:
+        products, offsets, rows = self._ads_by_product
+        number = products.get(key)
+        return rows[offsets[number] : offsets[number + 1]] if number >= 0 else rows[:0]
+
+    @cached_property
+    def _ads_by_product(self) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
+        return _grouped(np.flatnonzero(self.delivery.products), self.delivery.products)
+
+    @cached_property
+    def subcategories(self) -> dict[int, list[int]]:
+        labels = self.ads.labels.get("categories")
+        return subcategories(labels.names.tolist() if labels else [], paths=[])
 
     def _mark_repriced(self, rows: np.ndarray) -> None:
         rows = rows[self.delivery.flags[rows] & REPRICED == 0]
@@ -85,6 +97,13 @@ class Segment:
             self._repriced_buffer = np.resize(self.repriced, 2 * count)
         self._repriced_buffer[len(self.repriced) : count] = rows
         self.repriced = self._repriced_buffer[:count]
+
+
+def _grouped(rows: np.ndarray, keys: np.ndarray) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
+    """Returns the distinct keys of some rows, where each key's rows start, and the rows in that order."""
+    index, numbers = KeyIndex.empty().extended(keys[rows])
+    offsets, order = group_by(numbers.astype(INDEX), len(index))
+    return index, offsets, rows[order]
 
 
 class RecentAds(NamedTuple):
@@ -112,9 +131,7 @@ class LiveInventory:
         self.segments = segments
         self.longest_keyword = max(segment.inventory.longest_keyword for segment in segments)
         self.has_clauses = any(len(segment.inventory.rules.keys) for segment in segments)
-        self.has_words = any(len(segment.encoded.texts.terms.impacts) for segment in segments)
-        # The words of recent ads that the model's lexicon lacks.
-        self.new_words = segments[-1].inventory.by_words.outside
+        self.has_words = any(len(segment.encoded.texts.analyzed.words) for segment in segments)
 
     @property
     def has_bids(self) -> bool:
@@ -127,6 +144,26 @@ class LiveInventory:
             if row >= 0:
                 return -1 if segment.delivery.flags.item(row) & REMOVED else segment.first_row + row
         return -1
+
+    def row_of_product(self, key: int) -> int:
+        """Returns the row of an ad for a product, or else of the ad with this id, or -1."""
+        for segment in reversed(self.segments):
+            for row in segment.rows_of_product(key).tolist():
+                if not segment.delivery.flags.item(row) & REMOVED:
+                    return segment.first_row + row
+        return self.row_of(key)
+
+    def with_subcategories(self, columns: np.ndarray) -> np.ndarray:
+        """Returns the sorted columns of these categories and of all that are below them."""
+        tables = [self._inferred_subcategories, *(segment.subcategories for segment in self.segments)]
+        covered = set(columns.tolist())
+        covered.update([below for column in covered for table in tables for below in table.get(column, ())])
+        return np.array(sorted(covered), INDEX)
+
+    @cached_property
+    def _inferred_subcategories(self) -> dict[int, list[int]]:
+        paths = [path for known in self._artifact.vocabulary.category_sets for path in known.names.tolist()]
+        return subcategories([path[-1] for path in paths], paths)
 
     def rows_of(self, keys: np.ndarray) -> np.ndarray:
         """Returns the rows of ads. One that was never there gets one of NOBODY's rows."""
@@ -189,14 +226,14 @@ class LiveInventory:
         artifact = self._artifact
         language = artifact.vocabulary.language
         table = table_of(ads)
-        document = ad_document(table.stacked(NOBODY), Tokeniser())
+        document = ad_document(table.stacked(NOBODY), Tokeniser(), language.analyzer.language)
         inventory = ranked_inventory(artifact, table, document, listed=True)
         segment = Segment(inventory, artifact.retrieval, first_row=len(self.base.encoded.keys))
         stems = frozenset(document.tokeniser.spelt.values())
         places = [bisect_left(self.base.ads.ids, ad_id) for ad_id in table.ids.tolist()]
         return RecentAds(
             segment=segment,
-            corrector=Corrector(language.speller, language.embeddings, stems),
+            corrector=Corrector(language.speller, language.embeddings, language.analyzer.grammar, stems),
             id_order=np.array(places, np.int64) << 32 | np.arange(len(table)),
         )
 

@@ -8,13 +8,21 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from adrank.catalog.terms import CampaignTerms
-from adrank.core.table import Table
+from adrank.core.table import Strings, Table
+from adrank.index.lexical import LexicalIndex
+from adrank.index.nearest import VectorIndex
 from adrank.io import container
 from adrank.io.schema import free_name
+from adrank.models.artifact import ModelArtifact
 from adrank.models.dependencies import stored_name
+from adrank.models.indexing import with_ads
 from adrank.models.inventory import delivery_of
+from adrank.relevance.model import shipped_relevance
+from adrank.text.analysis import PARSED, Analyzed, Analyzer, parse_texts
+from adrank.text.sensitive import is_sensitive
 
 type Tree = dict[str, Any]
 
@@ -32,16 +40,14 @@ _GROUP_TAGS_3 = {
     "PastQueries": "past queries",
     "Friends": "friends",
 }
-_RETRIEVAL_2 = {
-    "gates": {
-        "query": [0.3, 0.36, 2.0, 0.55, 0.12, 0.9, 0.45, 0.35],
-        "page": [0.26, 0.36, 1e9, 0.55, 0.12, 0.9, 0.45, 0.35],
-    },
-    "by_text": 100,
+_RETRIEVAL_3 = {
+    "by_text": 70,
+    "by_slot": 3,
+    "min_cosine": 0.45,
+    "by_bid": 30,
     "by_keyword": 30,
     "by_category": 100,
     "by_merit": 300,
-    "category_scan": 20_000,
     "widenings": [1, 10, 100],
 }
 _SHIPPED_EXTRACTOR_2 = "shipped-6f72a637240ea576"
@@ -54,16 +60,19 @@ def _to_format_2(model: Tree) -> None:
 
 
 def _to_format_3(model: Tree) -> None:
-    """Format 3 stores its thresholds, names what it depends on, and keeps bids apart from rules."""
+    """Format 3 has a relevance model, names what it depends on, and keeps bids apart from rules."""
     _rename(model, reading="read_options", catalogs="entities", seen="watermark")
-    model["retrieval"] = {"sources": model.pop("sources"), **_RETRIEVAL_2}
+    model["retrieval"] = {"sources": model.pop("sources"), **_RETRIEVAL_3}
     model["dependencies"] = _dependencies_2(model.pop("stemmer"), model["vocabulary"])
-    model["predictor"] |= {"min_relevance": 0.01, "relevance_power": 3.0}
+    _rename(model["predictor"], relevance="measure_weights")
+    model["predictor"] |= {"relevance_power": 3.0, "relevance": shipped_relevance()}
     for group in model["predictor"]["features"]["groups"]:
         group["type"] = _GROUP_TAGS_3[group["type"]]
         if "trails" in group:
             _rename(group, trails="history")
     vocabulary = model["vocabulary"]
+    vocabulary["relevance"] = shipped_relevance()
+    vocabulary["language"]["analyzer"] = Analyzer.fit(parse_texts([(PARSED, [])], "english"))
     _rename(vocabulary, families="category_sets")
     for category_set in vocabulary["category_sets"]:
         _rename(category_set, least_cosine="min_cosine")
@@ -72,7 +81,10 @@ def _to_format_3(model: Tree) -> None:
     _free_column_names(model)
     _split_inventory(model["inventory"])
     for table in (*model["entities"].values(), model["inventory"]["entities"]):
-        _rename(table["encoded"]["texts"], wording="symbols")
+        texts = table["encoded"]["texts"]
+        _rename(texts, wording="symbols")
+        rows = len(texts["vectors"])
+        texts |= {"analyzed": Analyzed.blank(rows), "is_sensitive": np.zeros(rows, bool)}
 
 
 def _rename(node: Tree, **names: str) -> None:
@@ -112,10 +124,26 @@ def _split_inventory(inventory: Tree) -> None:
     inventory["delivery"] = delivery_of(msgspec.convert(inventory["ads"], Table))
     # Outside a server, such a model never limited a bid by a budget.
     inventory["campaigns"] = CampaignTerms.empty()
+    # These are left empty for `reindexed`.
     inventory["base_rates"] = np.empty(0, np.float32)
-    inventory["by_words"].append(np.empty(0, np.uint32))
-    members = inventory["by_meaning"][2]
-    inventory["by_meaning"].append(inventory["entities"]["encoded"]["texts"]["vectors"][members])
+    inventory["by_words"] = LexicalIndex.build(Analyzed.blank(0))
+    inventory["by_meaning"] = VectorIndex.build(np.empty((0, 0), np.int8))
+
+
+def reindexed(converted: ModelArtifact) -> ModelArtifact:
+    """Completes a converted model: its ads and pages are indexed by today's rules for words."""
+    old_inventory = converted.inventory
+    artifact = with_ads(converted, old_inventory.ads, old_inventory.listed)
+    artifact.inventory = replace(artifact.inventory, campaigns=old_inventory.campaigns)
+    language = artifact.vocabulary.language
+    # Of a page's text, a model holds the start of its title, its keywords and its heaviest terms.
+    pages = artifact.entities["page"].encoded.texts
+    terms = pages.terms.tfidf
+    titles = Strings(pages.symbols.byte_offsets, pages.symbols.bytes).tolist()
+    pages.analyzed = language.analyze(language.page_outlines(titles, pages.keywords, terms))
+    bodies = (" ".join(language.heaviest_words(terms, row)) for row in range(terms.rows))
+    pages.is_sensitive = np.array(list(map(is_sensitive, titles, bodies, strict=True)), bool)
+    return artifact
 
 
 # By the format that each step starts from.

@@ -13,8 +13,10 @@ from adrank.core.threads import thread_map
 from adrank.features.encoded import EncodedTables
 from adrank.features.features import Columns, Features
 from adrank.features.match import Match, match_measures
+from adrank.features.relevance import MIN_RELEVANCE, log_relevance
 from adrank.metrics.clicks import sigmoid
 from adrank.models.scorer import Scorer
+from adrank.relevance.model import RelevanceModel
 
 SHARD_ROWS = 16_384
 
@@ -23,10 +25,11 @@ class Predictor(Struct, dict=True):
     features: Features
     scorers: list[Scorer]  # the shared one first
     scorer_of_site: np.ndarray
-    relevance: dict[str, np.ndarray]  # for a query and a page, the weight of each measure of a match
+    relevance: RelevanceModel
     # Where the log had no queries or no pages to learn from, odds go with this power of relevance.
     relevance_power: float = 3.0
-    min_relevance: float = 0.01
+    # A model from 0.1.0 takes that power of a weighted sum of its match measures, with weights for each side.
+    measure_weights: dict[str, np.ndarray] = {}
 
     def scorer_for(self, batch: Batch) -> Scorer:
         """Returns the scorer of requests that share one."""
@@ -47,12 +50,19 @@ class Predictor(Struct, dict=True):
     def add_relevance(self, batch: Batch, tables: EncodedTables, scores: np.ndarray) -> None:
         """Adds the log-odds that relevance gives, for the sides that the log could teach nothing about."""
         for side in self._unlearned_sides:
-            terms = getattr(tables, side).texts.terms
-            if len(terms.impacts) and len(tables.ad.texts.terms.impacts):
-                rows = getattr(batch, side)
-                has_words = batch.spread(terms.tfidf.offsets[rows + 1] > terms.tfidf.offsets[rows])
-                relevance = weighted_sum(self.relevance[side], match_measures(batch, tables, side))
-                scores += has_words * self.relevance_power * np.log(np.maximum(relevance, self.min_relevance))
+            if self.measure_weights:
+                scores += self.relevance_power * self._log_weighted_measures(batch, tables, side)
+            elif batch.relevance is not None or len(getattr(tables, side).texts.analyzed.words):
+                scores += self.relevance_power * log_relevance(self.relevance, batch, tables, side)
+
+    def _log_weighted_measures(self, batch: Batch, tables: EncodedTables, side: str) -> np.ndarray | float:
+        terms = getattr(tables, side).texts.terms
+        if not (len(terms.impacts) and len(tables.ad.texts.terms.impacts)):
+            return 0.0
+        rows = getattr(batch, side)
+        has_words = batch.spread(terms.tfidf.offsets[rows + 1] > terms.tfidf.offsets[rows])
+        total = weighted_sum(self.measure_weights[side], match_measures(batch, tables, side))
+        return has_words * np.log(np.maximum(total, MIN_RELEVANCE))
 
     def predict(self, batch: Batch, tables: EncodedTables) -> tuple[np.ndarray, np.ndarray]:
         """Returns each row's click rate and its score."""

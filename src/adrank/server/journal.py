@@ -124,6 +124,8 @@ class BatchJournal:
         self._issue_tokens(decision, record, terms, viewer)
         if (
             request.page
+            # A page without text or ads must not become one that a later model knows.
+            and (parsed.page.text or decision.ads)
             and record.page_id not in self._worker.log.pages
             and record.page_id not in self._pages
         ):

@@ -1,6 +1,8 @@
 """What a model knows of words: their rarity, their spelling and their meaning."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +13,17 @@ from adrank.core.keys import KEY
 from adrank.core.packed import Packed, pack
 from adrank.core.ragged import INDEX, Sparse, stacked_offsets
 from adrank.core.table import Labels, Strings
+from adrank.text.analysis import (
+    BODY,
+    CACHED_WORDS,
+    LATER,
+    MAIN,
+    TAIL,
+    Analyzed,
+    Analyzer,
+    Parsed,
+    parse_texts,
+)
 from adrank.text.embeddings import Embeddings, summed_vectors
 from adrank.text.spelling import Corrector, Speller
 from adrank.text.terms import (
@@ -23,9 +36,10 @@ from adrank.text.terms import (
     weigh_terms,
 )
 from adrank.text.topics import topic_vectors
-from adrank.text.words import Tokeniser
+from adrank.text.words import Tokeniser, stem_key
 
 PAGE_TERMS = 48
+BEST_KEYWORDS = 4
 ALL_TERMS = 2**31
 # Edit distances work on one machine word.
 MAX_SYMBOLS = 64
@@ -42,11 +56,13 @@ class Symbols(NamedTuple):
 
 
 class Texts(Struct):
-    """The text of each row of a table, in the three forms that features compare."""
+    """The text of each row of a table, in the forms that searches and features compare."""
 
     terms: Terms
     vectors: np.ndarray  # int8 (rows, dimensions)
     symbols: Symbols
+    analyzed: Analyzed
+    is_sensitive: np.ndarray  # whether a page tells of death, violence or disaster
     keywords: Labels | None = None  # of pages, the best first
 
     def head(self, rows: int) -> Texts:
@@ -61,6 +77,8 @@ class Texts(Struct):
                 byte_offsets=byte_offsets[: rows + 1],
                 bytes=utf8[: byte_offsets[rows]],
             ),
+            analyzed=self.analyzed.head(rows),
+            is_sensitive=self.is_sensitive[:rows],
             keywords=self.keywords and self.keywords.take(np.arange(rows)),
         )
 
@@ -75,6 +93,8 @@ class Texts(Struct):
                 byte_offsets=stacked_offsets(self.symbols.byte_offsets, lower.symbols.byte_offsets),
                 bytes=np.append(self.symbols.bytes, lower.symbols.bytes),
             ),
+            analyzed=self.analyzed.stacked(lower.analyzed),
+            is_sensitive=np.append(self.is_sensitive, lower.is_sensitive),
             keywords=self.keywords and lower.keywords and self.keywords.stacked(lower.keywords),
         )
 
@@ -82,7 +102,13 @@ class Texts(Struct):
     def blank(rows: int) -> Texts:
         empty = Sparse.empty(rows)
         symbols = Symbols(empty.offsets, empty.columns, empty.offsets, np.empty(0, np.uint8))
-        return Texts(Terms(empty, empty.values), np.empty((rows, 0), np.int8), symbols)
+        return Texts(
+            terms=Terms(empty, empty.values),
+            vectors=np.empty((rows, 0), np.int8),
+            symbols=symbols,
+            analyzed=Analyzed.blank(rows),
+            is_sensitive=np.zeros(rows, bool),
+        )
 
 
 class _LanguageArrays(NamedTuple):
@@ -96,6 +122,7 @@ class Language(Struct, dict=True):
     speller: Speller
     vectors: np.ndarray  # int8, for each word of the lexicon
     embeddings: Embeddings | None  # for other words
+    analyzer: Analyzer
 
     @staticmethod
     def fit(
@@ -109,7 +136,9 @@ class Language(Struct, dict=True):
         ads_with_stem[lexicon.idf == 0] = has_words
         embeddings = source if isinstance(source, Embeddings) and has_words else None
         speller = Speller.fit(tokeniser.spelt, lexicon.index, ads_with_stem)
-        corrector = Corrector(speller, embeddings)
+        assert ads.parsed
+        analyzer = Analyzer.fit(ads.parsed)
+        corrector = Corrector(speller, embeddings, analyzer.grammar)
         tokeniser.words(map(corrector.corrected, queries))
         lexicon = lexicon.extended(tokeniser)
         if embeddings:
@@ -118,12 +147,14 @@ class Language(Struct, dict=True):
             vectors = topic_vectors(counts, len(lexicon))
         else:
             vectors = np.empty((len(lexicon), 0), np.int8)
-        language = Language(lexicon, speller, vectors, embeddings)
+        language = Language(lexicon, speller, vectors, embeddings, analyzer)
         language.corrector = corrector  # It has judged the queries' words already.
         return language
 
-    def extended(self, tokeniser: Tokeniser) -> Language:
-        """Returns the language with the words of further ads."""
+    def extended(self, ads: Document) -> Language:
+        """Returns the language of a new inventory. Its words join the lexicon, which click features go by."""
+        assert ads.parsed
+        tokeniser = ads.tokeniser
         lexicon = self.lexicon.extended(tokeniser)
         speller = self.speller.extended(np.fromiter(tokeniser.spelt.values(), KEY), lexicon.index)
         new_words = lexicon.spellings.take(np.arange(len(self.lexicon), len(lexicon))).tolist()
@@ -131,18 +162,19 @@ class Language(Struct, dict=True):
             new_vectors = self.embeddings.of_words(new_words)
         else:
             new_vectors = np.zeros((len(new_words), self.vectors.shape[1]), np.int8)
-        return Language(lexicon, speller, np.vstack([self.vectors, new_vectors]), self.embeddings)
+        vectors = np.vstack([self.vectors, new_vectors])
+        return Language(lexicon, speller, vectors, self.embeddings, Analyzer.fit(ads.parsed))
 
     @cached_property
     def corrector(self) -> Corrector:
-        return Corrector(self.speller, self.embeddings)
+        return Corrector(self.speller, self.embeddings, self.analyzer.grammar)
 
     @cached_property
     def _packed(self) -> Packed[_LanguageArrays]:
         return pack(_LanguageArrays(self.lexicon.index.arrays, self.lexicon.idf, self.vectors))
 
-    def read(self, side: str, document: Document, new_words: np.ndarray = NO_WORDS) -> Texts:
-        """Encodes ads, pages or queries. `new_words` are those of the ads that the lexicon lacks."""
+    def read(self, side: str, document: Document) -> Texts:
+        """Encodes ads, pages or queries."""
         mean_length = self.lexicon.mean_length if side == "ad" else 0.0
         max_terms = PAGE_TERMS if side == "page" else ALL_TERMS
         offsets, columns, tfidf, impacts, vectors, word_offsets, words = _read(
@@ -151,14 +183,73 @@ class Language(Struct, dict=True):
             document.weights,
             mean_length,
             max_terms,
-            new_words,
             *self._outside_vectors(document.tokeniser),
         )
         if document.gist:
             vectors = self.read("query", document.gist).vectors
         starts = Strings.from_texts([text[:MAX_SYMBOLS].lower() for text in document.first_field])
         symbols = Symbols(word_offsets, words, starts.offsets, starts.utf8)
-        return Texts(Terms(Sparse(offsets, columns, tfidf), impacts), vectors, symbols, document.keywords)
+        terms = Sparse(offsets, columns, tfidf)
+        parsed = document.parsed
+        if side == "page":
+            parsed = self.page_outlines(document.first_field, document.keywords, terms)
+        return Texts(
+            terms=Terms(terms, impacts),
+            vectors=vectors,
+            symbols=symbols,
+            analyzed=self.analyze(parsed) if parsed else Analyzed.blank(terms.rows),
+            is_sensitive=np.zeros(terms.rows, bool)
+            if document.is_sensitive is None
+            else document.is_sensitive,
+            keywords=document.keywords,
+        )
+
+    def page_outlines(self, titles: Sequence[str], keywords: Labels | None, terms: Sparse) -> Parsed:
+        """Parses what pages are matched by: their best keywords, title, other keywords and heaviest terms."""
+        heaviest = [self.heaviest_words(terms, row) for row in range(terms.rows)]
+        phrases = keywords.tolist() if keywords else [words[:BEST_KEYWORDS] for words in heaviest]
+        fields = [
+            (MAIN, [" | ".join(row[:BEST_KEYWORDS]) for row in phrases]),
+            (LATER, titles),
+            (TAIL, [" | ".join(row[BEST_KEYWORDS:]) for row in phrases]),
+            (BODY, [" | ".join(words) for words in heaviest]),
+        ]
+        return parse_texts(fields, self.analyzer.language)
+
+    def heaviest_words(self, terms: Sparse, row: int) -> list[str]:
+        span = slice(terms.offsets.item(row), terms.offsets.item(row + 1))
+        columns = terms.columns[span][np.argsort(-terms.values[span], kind="stable")]
+        return list(filter(None, map(self.lexicon.spelling, columns.tolist())))
+
+    def analyze(self, parsed: Parsed) -> Analyzed:
+        meanings = self._meanings(parsed.spellings)
+        return self.analyzer.analyze(parsed, meanings[:, 1:].copy(), meanings[:, 0] > 0)
+
+    def _meanings(self, words: list[str]) -> np.ndarray:
+        """Returns a row for each word: whether the dictionary has it, and then its vector."""
+        cache = self._cached_meanings
+        rows = [cache.get(word) for word in words]
+        if missing := [word for word, row in zip(words, rows, strict=True) if row is None]:
+            new_rows = dict(zip(missing, map(bytes, self._look_up(missing)), strict=True))
+            rows = [row or new_rows[word] for word, row in zip(words, rows, strict=True)]
+            if len(cache) + len(missing) > CACHED_WORDS:
+                cache.clear()
+            cache.update(islice(new_rows.items(), CACHED_WORDS))
+        joined = bytearray().join(filter(None, rows))
+        return np.frombuffer(joined, np.int8).reshape(len(words), self.vectors.shape[1] + 1)
+
+    @cached_property
+    def _cached_meanings(self) -> dict[str, bytes]:
+        return {}
+
+    def _look_up(self, words: list[str]) -> np.ndarray:
+        if embeddings := self.embeddings:
+            in_dictionary = np.array(list(map(embeddings.is_word, words)), np.int8)
+            return np.column_stack([in_dictionary, embeddings.of_words(words)])
+        meanings = np.zeros((len(words), self.vectors.shape[1] + 1), np.int8)
+        numbers = self.lexicon.index.find(np.array(list(map(stem_key, words)), KEY))
+        meanings[numbers >= 0, 1:] = self.vectors[numbers[numbers >= 0]]
+        return meanings
 
     def evenly_weighted(self, document: Document) -> np.ndarray:
         """Returns vectors in which every word counts alike."""
@@ -187,14 +278,13 @@ def _read(
     field_weights: np.ndarray,
     mean_length: float,
     max_terms: int,
-    new_words: np.ndarray,
     outside_columns: np.ndarray,
     outside_vectors: np.ndarray,
 ) -> tuple[Any, ...]:
     """Returns bare arrays, because a named tuple takes longer to leave a kernel than a query to read."""
     language = packed.value
     counts = count_terms(offsets, keys, field_weights, language.lexicon, language.idf)
-    tfidf, impacts = weigh_terms(counts, language.idf, mean_length, max_terms, new_words)
+    tfidf, impacts = weigh_terms(counts, language.idf, mean_length, max_terms)
     vectors = summed_vectors(tfidf, language.vectors, outside_columns, outside_vectors)
     rows = len(vectors)
     word_offsets = np.zeros(rows + 1, INDEX)

@@ -14,6 +14,13 @@ READ_CHARACTERS = 100_000
 TITLE_CHARACTERS = 1_000
 LEAD_CHARACTERS = 400
 MAX_NODES = 500
+# With less main text than this, the longest few of the parts that are set aside are searched for an article.
+SHORT_TEXT = 600
+MIN_ARTICLE = 80
+MAX_SET_ASIDE = 20
+MAX_SEARCHED = 3
+_SET_ASIDE = 'aside, nav, [aria-hidden="true" i]'
+_SENTENCE_END = re.compile(r"\w[.!?](\s|$)|[。！？]")
 _MAIN_TEXT_OPTIONS: dict[str, Any] = {
     "alt_texts": False,
     "list_bullets": False,
@@ -74,13 +81,10 @@ def _url_path(url: str) -> str:
 
 
 def _from_html(html: str, text: str) -> PageText:
-    from resiliparse.extract.html2text import extract_plain_text
     from resiliparse.parse.html import HTMLTree
 
     tree: Any = HTMLTree.parse(html)
-    if not text:
-        text = extract_plain_text(tree, main_content=True, **_MAIN_TEXT_OPTIONS) or extract_plain_text(tree)
-        text = "\n".join(line for line in text[:READ_CHARACTERS].split("\n") if not _is_notice(line))
+    text = text or _article(tree)
     text = text[:READ_CHARACTERS]
     main_text = " ".join(text.split())
 
@@ -99,6 +103,33 @@ def _from_html(html: str, text: str) -> PageText:
         links=in_main_text("p a"),
         description=(meta.getattr("content") or "")[:TITLE_CHARACTERS] if meta else "",
     )
+
+
+def _article(tree: Any) -> str:
+    """Returns a page's main text. Some sites put it where extraction expects only menus and side notes."""
+    from resiliparse.parse.html import HTMLTree
+
+    text = _readable_text(tree, main_content=True)
+    if len(text) < SHORT_TEXT:
+        nodes = tree.document.query_selector_all(_SET_ASIDE)[:MAX_SET_ASIDE]
+        for node in sorted(nodes, key=lambda node: -len(node.text or ""))[:MAX_SEARCHED]:
+            inner_html = "".join(child.html for child in node.child_nodes)
+            inner = _readable_text(HTMLTree.parse(inner_html), main_content=True)
+            is_prose = _SENTENCE_END.search(inner) and len(inner) >= MIN_ARTICLE
+            if is_prose and len(inner) > len(text) and not _is_consent_dialog(inner):
+                text = inner
+    return text or _readable_text(tree, main_content=False)
+
+
+def _readable_text(tree: Any, main_content: bool) -> str:
+    from resiliparse.extract.html2text import extract_plain_text
+
+    text = extract_plain_text(tree, main_content=main_content, **_MAIN_TEXT_OPTIONS)
+    return "\n".join(line for line in text[:READ_CHARACTERS].split("\n") if not _is_notice(line)).strip()
+
+
+def _is_consent_dialog(text: str) -> bool:
+    return "ookies" in text and len(_ABOUT_CONSENT.findall(text)) > 2
 
 
 def _is_notice(line: str) -> bool:

@@ -3,7 +3,7 @@
 import math
 import re
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from msgspec import Struct
@@ -13,6 +13,7 @@ from adrank.core.kernels import kernel, signed
 from adrank.core.keys import KEY, KeyIndex
 from adrank.core.table import Strings
 from adrank.text.embeddings import Embeddings
+from adrank.text.grammar import ENGLISH, Grammar
 from adrank.text.words import spellings, stem_key
 
 # Lengths of words, in letters.
@@ -20,6 +21,7 @@ MIN_LENGTH = 4
 TWO_EDITS_FROM = 6
 MAX_LENGTH = 30
 MIN_PART_LENGTH = 3
+MIN_FOREIGN_LENGTH = 9
 # Only this many words of a query are corrected.
 MAX_WORDS = 32
 CACHED_WORDS = 2**15
@@ -27,6 +29,7 @@ CACHED_WORDS = 2**15
 COMMONNESS = 0.08
 _LETTERS = re.compile(rf"[^\W\d_]{{{MIN_LENGTH},}}")
 _LETTER_BITS = 27
+_VOWELS = set("aeiouyh")
 
 
 class Speller(Struct):
@@ -81,10 +84,15 @@ class Corrector:
     """
 
     def __init__(
-        self, speller: Speller, embeddings: Embeddings | None, new_stems: frozenset[int] = frozenset()
+        self,
+        speller: Speller,
+        embeddings: Embeddings | None,
+        grammar: Grammar,
+        new_stems: frozenset[int] = frozenset(),
     ) -> None:
         self.speller = speller
         self.embeddings = embeddings
+        self.grammar = grammar
         self.new_stems = new_stems
         self._judge = lru_cache(CACHED_WORDS)(self._judge_word)
 
@@ -126,13 +134,27 @@ class Corrector:
         word, *more = spellings(written) or [""]
         if more or not MIN_LENGTH <= len(word) <= MAX_LENGTH:
             return written, _Verdict.OTHER_WORD
-        if self._ads_with(word):
+        if self._ads_with(word) or self._is_part_of_ads(word):
             return written, _Verdict.IN_ADS
-        is_real = self.embeddings is not None and self.embeddings.is_word(word)
+        is_real = self._is_real(word) or word in self.grammar.function_words
         best = self._cheapest(word, is_real)
         if best != word:
             return best, _Verdict.CORRECTED
         return written, _Verdict.OTHER_WORD if is_real else _Verdict.NONSENSE
+
+    def _is_real(self, word: str) -> bool:
+        return self.embeddings is not None and self.embeddings.is_word(word)
+
+    def _is_part_of_ads(self, word: str) -> bool:
+        """No dictionary protects another language's words, so one whose stem is in an ad's word is left."""
+        stem = self.grammar.stem(word)
+        return (
+            self.grammar.language != ENGLISH and len(stem) >= MIN_LENGTH and stem.encode() in self._all_words
+        )
+
+    @cached_property
+    def _all_words(self) -> bytes:
+        return " ".join(self.speller.words.tolist()).encode()
 
     def _cheapest(self, word: str, is_real: bool) -> str:
         """Chooses among leaving a word, editing it and parting it in two."""
@@ -154,13 +176,24 @@ class Corrector:
         for number in _with_like_letters(speller.letters, start, stop, _letter_bits(word), edits).tolist():
             other = speller.words[number]
             distance = OSA.distance(word, other, score_cutoff=edits)
-            if distance <= edits:
-                # People drop and swap letters more than they invent them, and seldom miss the first.
-                only_dropped = Indel.distance(word, other) == len(other) - len(word)
-                cost = distance * (0.65 if only_dropped or sorted(word) == sorted(other) else 1)
+            if distance > edits:
+                continue
+            # People drop and swap letters more than they invent them, and seldom miss the first.
+            only_dropped = Indel.distance(word, other) == len(other) - len(word)
+            is_slip = only_dropped or sorted(word) == sorted(other)
+            if self._may_be_meant(word, other, distance, is_slip):
+                cost = distance * (0.65 if is_slip else 1)
                 cost += 0.6 if other[0] != word[0] else 0
                 options.append((cost - COMMONNESS * math.log(speller.counts[number]), other))
         return options
+
+    def _may_be_meant(self, word: str, other: str, distance: int, is_slip: bool) -> bool:
+        """Rules out a word that may as well be another word that no ad has."""
+        if self.grammar.language != ENGLISH:
+            # No dictionary says that papel is a word, so it must not become padel.
+            return distance == 1 and (is_slip or len(word) >= MIN_FOREIGN_LENGTH)
+        # Two edits apart, a rare name is another name: prednisone is not prednisolone.
+        return distance == 1 or _sounds_alike(word, other) or self._is_real(other)
 
     def _parted(self, word: str, min_length: int) -> list[tuple[float, str]]:
         best_count = best_cut = 0
@@ -174,6 +207,11 @@ class Corrector:
         if not best_count:
             return []
         return [(1.5 - COMMONNESS * math.log(best_count), f"{word[:best_cut]} {word[best_cut:]}")]
+
+
+def _sounds_alike(word: str, other: str) -> bool:
+    """Says whether two words differ only in their vowels, in doubled letters and in the order of letters."""
+    return set(word) - _VOWELS == set(other) - _VOWELS
 
 
 def _letter_bits(word: str) -> int:

@@ -1,4 +1,4 @@
-"""Weighted terms of ads, pages and queries: tf-idf for features, and BM25 impacts for relevance."""
+"""Weighted terms of ads, pages and queries: the tf-idf and BM25 impacts that click features read."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from adrank.core.kernels import kernel, leaf, signed
 from adrank.core.keys import KEY, KeyIndex, number_of
-from adrank.core.ragged import Sparse, place_in, sort_start
+from adrank.core.ragged import Sparse, sort_start
 from adrank.core.table import Labels, Strings
+from adrank.text.analysis import Parsed
 from adrank.text.words import STOP_WORDS, Tokeniser, Words
 
 # BM25's parameters.
@@ -30,6 +31,8 @@ class Document(NamedTuple):
     tokeniser: Tokeniser
     gist: Document | None = None  # the words that make its vector, where not all do
     keywords: Labels | None = None
+    parsed: Parsed | None = None  # of ads and queries, for searches and the relevance model
+    is_sensitive: np.ndarray | None = None  # of pages
 
     @staticmethod
     def from_fields(
@@ -129,12 +132,10 @@ def count_terms(
 
 
 @kernel
-def weigh_terms(
-    counts: Sparse, idf: np.ndarray, mean_length: float, max_terms: int, new_words: np.ndarray
-) -> Terms:
+def weigh_terms(counts: Sparse, idf: np.ndarray, mean_length: float, max_terms: int) -> Terms:
     """Turns counts into tf-idf and impacts. `mean_length` is that of the ads, or 0 for a request.
 
-    A row with more than `max_terms` keeps its heaviest ones among the lexicon's and the `new_words`.
+    A row with more than `max_terms` keeps its heaviest ones among the lexicon's.
     """
     offsets = np.zeros(len(counts.offsets), np.uint32)
     columns = np.empty(len(counts.values), np.uint32)
@@ -156,12 +157,12 @@ def weigh_terms(
         lightest = 0
         if stop - start > max_terms:
             for i in range(start, stop):
-                ranks[i - start] = _rank(weights[i], counts.columns[i], new_words)
+                ranks[i - start] = _rank(weights[i], counts.columns[i])
             sort_start(ranks, stop - start)
             lightest = max(ranks[stop - start - max_terms], 1)
         full = kept + max_terms
         for i in range(start, stop):
-            if kept == full or (lightest and _rank(weights[i], counts.columns[i], new_words) < lightest):
+            if kept == full or (lightest and _rank(weights[i], counts.columns[i]) < lightest):
                 continue
             columns[kept] = counts.columns[i]
             values[kept] = weights[i] / math.sqrt(squares)
@@ -176,7 +177,6 @@ def weigh_terms(
 
 
 @leaf
-def _rank(weight: float, column: int, new_words: np.ndarray) -> int:
-    """A word that no ad can have ranks last."""
-    is_known = column < FIRST_OUTSIDE or place_in(new_words, column) >= 0
-    return signed(weight * 1e6) if is_known else 0
+def _rank(weight: float, column: int) -> int:
+    """A word that the lexicon lacks ranks last."""
+    return signed(weight * 1e6) if column < FIRST_OUTSIDE else 0

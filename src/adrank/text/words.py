@@ -21,15 +21,21 @@ STOP_WORDS = (
     "this to was we what when where which will with you your"
 )
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
-_UNSPACED = (
-    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
-)
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # Python's \w leaves out the vowel signs of Indic scripts.
-_WORD = re.compile(
-    rf"([{_UNSPACED}]+)|(\d+(?:[./]\d+)*|(?:[^\W\d_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])+)"
-)
-_HAN = re.compile("[\u3400-\u9fff]")
+_LETTERS = rf"(?:[^\W\d_{UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])+"
+_NUMBER = r"\d+(?:[./]\d+)*"
+# Signs are part of names such as c++ and c#.
+_WORD = re.compile(rf"([{UNSPACED}]+)|({_NUMBER}|[a-z]#(?!\w)|{_LETTERS}(?:\+\+(?![a-z]))?)")
+HAN = re.compile("[\u3400-\u9fff]")
 _SILENT = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u00ad'’]")
+# Unicode does not decompose these, or would join them to the word or number before.
+_RESPELT = str.maketrans(
+    dict(zip("œæøłđðþı×", ["oe", "ae", "o", "l", "d", "d", "th", "i", "x"], strict=True))
+    | dict.fromkeys("™℠", " ")
+    | {fraction: f" {fraction}" for fraction in "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"}
+)
+_FRACTION_SLASH = "\u2044"
 _local = threading.local()
 MAX_CACHED_CHUNK = 64
 
@@ -39,31 +45,45 @@ class Words(NamedTuple):
     keys: np.ndarray  # uint64, in the order written
 
 
-def spellings(text: str) -> list[str]:
-    """Returns the words in lower case and without accents. Letters and digits part: `18V` is `18` and `v`."""
+def written_words(text: str) -> list[tuple[str, str]]:
+    """Returns the words in lower case and without accents. Letters and digits part: `18V` is `18` and `v`.
+
+    Each is a pair of which one is filled: a run of a script without spaces, or a word of any other.
+    """
     if text.isascii():
-        text = text.lower().replace("'", "")
-    else:
-        text = unicodedata.normalize("NFC", _SILENT.sub("", unicodedata.normalize("NFKD", text).casefold()))
+        return _WORD.findall(text.lower().replace("'", ""))
+    text = unicodedata.normalize("NFKD", text.casefold().translate(_RESPELT)).casefold()
+    text = _SILENT.sub("", text).replace(_FRACTION_SLASH, "/")
+    return _WORD.findall(unicodedata.normalize("NFC", text))
+
+
+def spellings(text: str) -> list[str]:
+    """Returns the written words, with each run of a script without spaces as its `bigrams`."""
     words = []
-    for run, word in _WORD.findall(text):
-        if len(run) < 2:
-            words.append(run or word)
-            continue
-        for i, character in enumerate(run):
-            # One Han character is often a whole word.
-            if _HAN.match(character):
-                words.append(character)
-            if i + 1 < len(run):
-                words.append(run[i : i + 2])
+    for run, word in written_words(text):
+        words += bigrams(run) if run else [word]
+    return words
+
+
+def bigrams(run: str) -> list[str]:
+    """Returns a run's pairs of characters, and its Han characters, each of which is often a whole word."""
+    if len(run) < 2:
+        return [run]
+    words = []
+    for i, character in enumerate(run):
+        if HAN.match(character):
+            words.append(character)
+        if i + 1 < len(run):
+            words.append(run[i : i + 2])
     return words
 
 
 @lru_cache(2**16)
-def stem(word: str) -> str:
-    if not hasattr(_local, "stemmer"):
-        _local.stemmer = Stemmer.Stemmer("english", 0)
-    return _local.stemmer.stemWord(word)
+def stem(word: str, language: str = "english") -> str:
+    stemmers = vars(_local)
+    if language not in stemmers:
+        stemmers[language] = Stemmer.Stemmer(language, 0)
+    return stemmers[language].stemWord(word)
 
 
 @lru_cache(2**16)

@@ -11,12 +11,11 @@ from adrank.core.progress import say, warn
 from adrank.core.threads import both, worker_count
 from adrank.features.encoded import NOBODY
 from adrank.features.features import choose_features
-from adrank.features.relevance import relevance_weights
 from adrank.index.ad_lists import AdLists, clicked_ads, clicked_for_similar
 from adrank.io.inspection import describe
 from adrank.io.schema import ReadOptions
 from adrank.metrics.clicks import logit, measure
-from adrank.models.artifact import ModelArtifact, RetrievalSettings
+from adrank.models.artifact import ModelArtifact
 from adrank.models.dependencies import dependencies_of
 from adrank.models.file import NamedModel
 from adrank.models.indexing import clicked_in, in_order_of_merit
@@ -88,10 +87,14 @@ def update_model(
         sources.taxonomy,
         sources.extractor,
         sources.graph,
+        sources.language,
+        sources.judgments,
     )
     changes_something = settings.per_site or options.features or any(value is not None for value in fixed)
     if changes_something or settings.method not in ("auto", method):
-        raise InputError("--from keeps the model's method, features and graph. Give only the log and tables.")
+        raise InputError(
+            "--from keeps the model's method, features, relevance and graph. Give only the log and tables."
+        )
     if sources.log is None or method == "relevance":
         raise InputError("--from needs a new log, and a model that has learned from one. Train without it.")
     prepared = prepare(sources, options, before)
@@ -111,6 +114,7 @@ def update_model(
     summary["tables"] += [table for table in before.summary["tables"] if table["kind"] not in given_kinds]
     summary |= {name: before.summary[name] + summary[name] for name in ("rows", "requests", "clicks")}
     summary |= {name: before.summary[name] for name in ("split_by", "log_columns")}
+    summary["relevance"] = before.summary.get("relevance")
     summary |= {"updated_from": old.name, "new_rows": stream.rows}
     return artifact
 
@@ -130,7 +134,7 @@ def _assemble(
         entities=prepared.entities,
         predictor=predictor,
         inventory=inventory,
-        retrieval=old.retrieval if old else RetrievalSettings(prepared.retrieval),
+        retrieval=prepared.retrieval,
         clicked=clicked,
         watermark=prepared.stream.seen(old.watermark if old else None) if prepared.stream else None,
     )
@@ -181,7 +185,7 @@ def _relevance_only(prepared: TrainingData, prior_ctr: float) -> Predictor:
         curve=np.zeros(2),
         depth_terms=np.zeros(2),
     )
-    return Predictor(features, [scorer], np.zeros(sites, np.int64), relevance_weights(prepared.retrieval))
+    return Predictor(features, [scorer], np.zeros(sites, np.int64), prepared.vocabulary.relevance)
 
 
 def _data_summary(prepared: TrainingData, predictor: Predictor) -> dict[str, Any]:
@@ -194,6 +198,8 @@ def _data_summary(prepared: TrainingData, predictor: Predictor) -> dict[str, Any
         "requests": stream.requests if stream else 0,
         "clicks": round(stream.clicks) if stream else 0,
         "ads": len(prepared.ads),
+        "language": prepared.vocabulary.language.analyzer.language,
+        "relevance": prepared.relevance_fit,
         "split_by": split_by if log else None,
         "tables": list(map(describe, prepared.frames)),
         "log_columns": [name for name in needed if log and log.has(name)],
@@ -207,9 +213,9 @@ def _indexes(prepared: TrainingData) -> tuple[Inventory, dict[str, AdLists]]:
     batch = prepared.batch
     tables = prepared.encoded_tables
     encoded = tables.ad.head(len(prepared.ads) + len(NOBODY))
-    lexicon_size = len(prepared.vocabulary.language.lexicon)
-    inventory = Inventory.build(prepared.ads, encoded, prepared.ads_are_listed, lexicon_size)
-    if "clicks" not in prepared.retrieval or not batch.rows:
+    grammar = prepared.vocabulary.language.analyzer.grammar
+    inventory = Inventory.build(prepared.ads, encoded, prepared.ads_are_listed, grammar)
+    if "clicks" not in prepared.retrieval.sources or not batch.rows:
         return inventory, {}
     ads = inventory.entities.index.find(tables.ad.keys)[batch.ad]
     clicks = batch.clicks

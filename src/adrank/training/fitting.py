@@ -12,11 +12,11 @@ from adrank.core.batch import Batch
 from adrank.core.progress import say
 from adrank.features.features import choose_features
 from adrank.features.position import PositionTerms
-from adrank.features.relevance import relevance_weights
 from adrank.learn.boosting import TreeRows
 from adrank.learn.forest import Trees
 from adrank.metrics.clicks import log_losses, sigmoid
 from adrank.models.scorer import Scorer
+from adrank.relevance.model import RelevanceModel
 from adrank.training.calibration import Calibration
 from adrank.training.examples import Examples, make_examples
 from adrank.training.folds import CountHistory
@@ -39,7 +39,7 @@ class TrainingSplits:
     folds: int
     timed: bool
     has_lists: bool
-    relevance: dict[str, np.ndarray]
+    relevance: RelevanceModel
 
     @staticmethod
     def from_data(prepared: TrainingData, extended: bool, folds: int) -> TrainingSplits:
@@ -64,7 +64,7 @@ class TrainingSplits:
             folds=folds,
             timed=stream.timed,
             has_lists=prepared.has_lists,
-            relevance=relevance_weights(prepared.retrieval),
+            relevance=prepared.vocabulary.relevance,
         )
 
     @property

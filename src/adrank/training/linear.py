@@ -102,6 +102,7 @@ def fit_linear(examples: Examples, loss: Loss, C: float, start: np.ndarray | Non
     penalty[: examples.position_terms.width] = C * POSITION_PENALTY
     penalty[examples.dense_features] = DENSE_PENALTY
     centre = np.zeros(design.width)
+    centre[examples.dense_features] = examples.features.prior_weights()
     if loss.points == SQUARED_HINGE:
         penalty[INTERCEPT_COLUMN] = 1e12  # The paper's SVM has no intercept.
     elif loss.points:

@@ -1,6 +1,7 @@
 """Reads a user's tables and encodes them, once, for whichever models are then fitted."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -22,12 +23,14 @@ from adrank.io.clicklog.stream import Stream
 from adrank.io.clicklog.watermark import Watermark
 from adrank.io.entities import read_entities
 from adrank.io.frames import Frame
+from adrank.io.judgments import read_judgments
 from adrank.io.rows import table_of
 from adrank.io.schema import ADS, PAGES, USERS, ColumnKind, ReadOptions, check_names_used
 from adrank.io.taxonomy import read_taxonomy
-from adrank.models.artifact import ModelArtifact
+from adrank.models.artifact import ModelArtifact, RetrievalSettings
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
+from adrank.training.relevance import refit_relevance
 from adrank.training.sources import Sources, from_servers, read_friends
 from adrank.training.vocabularies import carry_vocabulary, fit_vocabulary
 
@@ -46,7 +49,8 @@ class TrainingData:
     site_names: list[str]
     encoded_tables: EncodedTables
     has_lists: bool
-    retrieval: list[str]
+    retrieval: RetrievalSettings
+    relevance_fit: dict[str, Any] | None  # what judgments taught the relevance model
     friends: Friends | None
 
     @property
@@ -86,7 +90,7 @@ def prepare(
 
     def tokenise_ads() -> None:
         if ads_are_listed and not old:
-            documents["ad"] = ad_document(tables["ad"].stacked(NOBODY), tokeniser)
+            documents["ad"] = ad_document(tables["ad"].stacked(NOBODY), tokeniser, sources.language)
             KeyIndex.from_keys(tables["ad"].keys[:1])  # The first kernel call loads numba's compiler.
 
     # One waits on polars and the other on Python, so they overlap.
@@ -99,7 +103,14 @@ def prepare(
         checks.named_features_are_there(log_frame, user_options.features)
         if stream.rows:
             checks.log_has_clicks_and_skips(log_frame, stream.clicks, stream.impressions)
-    headers = [header for frame in frames for header in frame.headers]
+    judgments = (
+        None
+        if sources.judgments is None
+        else read_judgments(sources.judgments, reading, sources.relevant_from)
+    )
+    headers = [header for frame in frames for header in frame.headers] + (
+        judgments.headers if judgments else []
+    )
     friends = read_friends(sources, reading, stream, headers)
     check_names_used(user_options, headers)
 
@@ -124,6 +135,10 @@ def prepare(
         vocabulary, encoded_tables = fit_vocabulary(
             tables, batch, tokeniser, documents, sources, category_paths
         )
+    relevance_fit = None
+    if judgments:
+        inventory_rows = encoded_tables.ad.head(len(ads) + len(NOBODY))
+        vocabulary.relevance, relevance_fit = refit_relevance(vocabulary, ads, inventory_rows, judgments)
     first_position = stream.logs.spool.first_position if stream else 1
     entities = {
         side: EntityTable(index=index, encoded=getattr(encoded_tables, side))
@@ -140,7 +155,8 @@ def prepare(
         site_names=tables["site"].ids.tolist(),
         encoded_tables=encoded_tables,
         has_lists=bool(stream and stream.logs.has_lists),
-        retrieval=old.retrieval.sources if old else list(sources.retrieval),
+        retrieval=old.retrieval if old else RetrievalSettings(list(sources.retrieval), sources.language),
+        relevance_fit=relevance_fit,
         friends=friends,
     )
 

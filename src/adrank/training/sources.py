@@ -12,15 +12,16 @@ from adrank.core.keys import KeyIndex, keys_of
 from adrank.core.progress import warn
 from adrank.events.history import Served, states_among, with_served
 from adrank.features.friends import Friends
-from adrank.features.relevance import DEFAULT_SOURCES, SOURCES
 from adrank.io.clicklog.stream import Stream
 from adrank.io.files import Source
 from adrank.io.network import Numbering, read_edges
 from adrank.io.schema import ReadOptions, plain_name
 from adrank.io.state import State
 from adrank.keywords.extractor import Extractor
+from adrank.models.artifact import DEFAULT_SOURCES, SOURCES
 from adrank.models.deployed import live_ads, serving_model
 from adrank.social.network import graph_of
+from adrank.text.grammar import grammar_of
 
 
 @dataclass
@@ -39,6 +40,9 @@ class Sources:
     extractor: Extractor | str | os.PathLike[str] | None = None
     graph: Source | None = None
     undirected: bool = False
+    language: str | None = None
+    judgments: Source | None = None
+    relevant_from: float | None = None
 
     def check(self) -> None:
         """Refuses a combination that cannot work, before anything is read."""
@@ -51,6 +55,10 @@ class Sources:
                 f"Retrieval is by {sorted(retrieval)}. Choose from {', '.join(SOURCES)}, "
                 "but not both meaning and topics."
             )
+        if self.language is not None:
+            grammar_of(self.language)
+        if self.relevant_from is not None and self.judgments is None:
+            raise InputError("--relevant-from says which grades are relevant. Give it with --judgments.")
         if self.taxonomy is not None and "meaning" not in retrieval:
             raise InputError("A taxonomy is matched by meaning. Add meaning to --retrieval.")
 

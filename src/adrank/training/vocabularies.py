@@ -18,6 +18,7 @@ from adrank.features.encoded import EncodedTables, EntityTable
 from adrank.features.encoding import Encoder, Vocabulary
 from adrank.keywords.extractor import Demand, Extractor
 from adrank.models.artifact import ModelArtifact
+from adrank.relevance.model import shipped_relevance
 from adrank.text.embeddings import Embeddings
 from adrank.text.language import Language
 from adrank.text.pages import page_texts
@@ -40,17 +41,17 @@ def fit_vocabulary(
     """
     finder = _keyword_finder(tables, sources) if "keywords" in sources.retrieval else None
     documents = {
-        "ad": ready.get("ad") or ad_document(tables["ad"], tokeniser),
+        "ad": ready.get("ad") or ad_document(tables["ad"], tokeniser, sources.language),
         "page": page_document(page_texts(tables["page"]), tokeniser, finder),
     }
     vectors = _word_vectors(sources, documents["ad"])
     queries = tables["query"].ids.tolist()
     language = Language.fit(documents["ad"], documents["page"], queries, vectors)
-    vocabulary = Vocabulary(language=language, encoders={}, keywords=finder)
+    vocabulary = Vocabulary(language=language, encoders={}, relevance=shipped_relevance(), keywords=finder)
 
     sides = EncodedTables._fields
     corrected = list(map(language.corrector.corrected, queries))
-    documents["query"] = Document.from_fields([corrected], [1.0], Tokeniser())
+    documents["query"] = vocabulary.query_document(corrected)
     side_texts = thread_map(lambda side: vocabulary.read(side, tables[side], documents.get(side)), sides)
     texts = dict(zip(sides, side_texts, strict=True))
     if paths or "categories" in sources.retrieval:
@@ -91,8 +92,8 @@ def carry_vocabulary(
 
     On a side that has `kept` entities, their rows come before the table's.
     """
-    document = ad_document(tables["ad"], Tokeniser())
-    language = old.vocabulary.language.extended(document.tokeniser)
+    document = ad_document(tables["ad"], Tokeniser(), old.retrieval.language)
+    language = old.vocabulary.language.extended(document)
     vocabulary = replace(old.vocabulary, language=language)
     encoded = {
         side: vocabulary.encode(side, table, document if side == "ad" else None)

@@ -146,7 +146,10 @@ def judgments_table(result: dict[str, Any]) -> TextTable:
     columns = [
         _Column("recall_at_100", "recall@100"),
         _Column("ndcg_at_10", "NDCG@10"),
-        _Column("empty_share", "left empty", ".2%"),
+        _Column("auc", "AUC"),
+        _Column("empty_share", "left empty", ".1%"),
+        _Column("winner_relevant_share", "winner relevant", ".1%"),
+        _Column("filled_without_graded_share", "filled without graded ads", ".1%"),
     ]
     return TextTable(
         title=f"{result['queries']:,} queries with an ad of grade {result['relevant_from']:g} or more",

@@ -1,0 +1,172 @@
+"""Makes the rows that the shipped relevance model learns queries from, out of Home Depot's grades.
+
+It sees that catalogue in several shapes, since users' ads may be fewer, shorter or in another language.
+"""
+
+from collections import defaultdict
+from functools import cache
+from itertools import compress
+
+import numpy as np
+import polars as pl
+
+from adrank.core.keys import key_of
+from adrank.core.ragged import owners_of
+from adrank.core.table import Labels, Table
+from adrank.features.documents import ad_document, parse_ads
+from adrank.features.encoded import NOBODY
+from adrank.features.encoding import Encoder, Vocabulary
+from adrank.io.judgments import JudgedQuery, read_judgments
+from adrank.io.schema import ReadOptions
+from adrank.text.analysis import MAIN, NOUN, PARSED, Analyzer, parse_texts
+from adrank.text.embeddings import UNIT, shipped_embeddings
+from adrank.text.english import noun_form
+from adrank.text.language import Language
+from adrank.text.terms import Document
+from adrank.text.words import Tokeniser
+from adrank.training.relevance import GradedRows, graded_rows
+
+RELEVANT_FROM = 2.5
+SHORT_TITLE_WORDS = 4
+MIN_GENERAL_ADS = 2
+GENERAL_ADS = 12
+SWAPS_A_QUERY = 3
+SWAPPED_MODIFIERS = 0.75
+SYNONYM_COSINE = 0.8
+
+
+def ads_table(ids, **columns):
+    table = Table.from_ids(ids)
+    table.labels = {name: Labels.from_lists([[text] for text in texts]) for name, texts in columns.items()}
+    return table
+
+
+def vocabulary_of(ads, embeddings, counted_ads=None):
+    """Returns a vocabulary and the encoded ads. Its statistics are of `counted_ads` of them, or of all."""
+    padded = ads.stacked(NOBODY)
+    tokeniser = Tokeniser()
+    document = ad_document(padded, tokeniser, "english")
+    language = Language.fit(document, Document.from_fields([[""]], [1.0], tokeniser), [], embeddings)
+    if counted_ads:
+        sample = np.random.default_rng(0).choice(len(ads), counted_ads, replace=False)
+        language.analyzer = Analyzer.fit(parse_ads(ads.take(sample), "english"))
+    encoders = {"ad": Encoder.fit("ad", padded, np.ones(len(padded)))}
+    vocabulary = Vocabulary(language, encoders, relevance=None)
+    return vocabulary, vocabulary.encode("ad", padded, document)
+
+
+def shortened(title):
+    """Returns the words that end a title's first phrase, as a title, and the whole as a description."""
+    for preposition in (" with ", " for ", " in ", " (", ", "):
+        title = title.partition(preposition)[0]
+    return " ".join(title.split()[-SHORT_TITLE_WORDS:])
+
+
+def general_queries(queries, heads):
+    """Returns the last word, and the last two, of real queries. Those ads stay relevant whose head that is.
+
+    Few graded queries are as plain as "toilet", so they alone teach little about accessories.
+    """
+    relevant_ads = defaultdict(set)
+    for query, ad_ids, is_relevant in queries:
+        words = query.lower().split()
+        for length in (1, 2):
+            if len(words) > length and all(word.isalpha() for word in words[-length:]):
+                wanted = noun_form(words[-1])
+                ads = [ad_id for ad_id in compress(ad_ids, is_relevant) if heads[ad_id] == wanted]
+                relevant_ads[" ".join(words[-length:])].update(ads)
+    return [
+        JudgedQuery(query, sorted(ad_ids)[:GENERAL_ADS], np.ones(min(len(ad_ids), GENERAL_ADS), bool))
+        for query, ad_ids in relevant_ads.items()
+        if len(ad_ids) >= MIN_GENERAL_ADS
+    ]
+
+
+def reworded_queries(queries, embeddings):
+    """Returns the queries in which a word has a near synonym, with that in its place and the same grades."""
+    dictionary = [
+        word for word in sorted(embeddings.tokenizer.get_vocab()) if word.isalpha() and len(word) > 2
+    ]
+    vectors = embeddings.of_words(dictionary) / np.float32(UNIT)
+
+    @cache
+    def synonym(word):
+        cosines = vectors @ embeddings.of_words([word])[0] / UNIT
+        near = [dictionary[row] for row in np.flatnonzero(cosines >= SYNONYM_COSINE)]
+        return next((other for other in near if other[:3] != word[:3] and word[:4] not in other), None)
+
+    reworded = []
+    for judged in queries:
+        *start, last = judged.query.lower().split()
+        if last.isalpha() and synonym(last):
+            reworded.append(judged._replace(query=" ".join([*start, synonym(last)])))
+    return reworded
+
+
+def unstocked_queries(queries, titles, embeddings):
+    """Returns short queries with one word swapped for that of another query. Their ads are now misses.
+
+    Every graded query is for something that the shop sells, so none teaches that plant food is not dog food.
+    """
+    rng = np.random.default_rng(0)
+    short = [judged for judged in queries if 2 <= len(judged.query.split()) <= 3]
+
+    def is_noun(word):
+        return embeddings.is_word(word) and parse_texts([(PARSED, [word])], "english").records[
+            "kind"
+        ].tolist() == [NOUN]
+
+    nouns = sorted(
+        set(filter(is_noun, (word for judged in queries for word in judged.query.lower().split())))
+    )
+    unstocked = []
+    for query, ad_ids, is_relevant in short * SWAPS_A_QUERY:
+        words = query.lower().split()
+        place = rng.integers(len(words) - 1) if rng.random() < SWAPPED_MODIFIERS else len(words) - 1
+        words[place] = nouns[rng.integers(len(nouns))]
+        misses = [
+            ad_id for ad_id in compress(ad_ids, is_relevant) if words[place] not in titles[ad_id].lower()
+        ]
+        if misses:
+            unstocked.append(JudgedQuery(" ".join(words), misses, np.zeros(len(misses), bool)))
+    return unstocked
+
+
+def heads_of(ids, titles):
+    """Returns the noun form of each title's head, by its id."""
+    parsed = parse_texts([(PARSED, titles)], "english")
+    is_head = (parsed.roles == MAIN) & (parsed.records["kind"][parsed.words] == NOUN)
+    heads = dict.fromkeys(ids)
+    for row, word in zip(owners_of(parsed.offsets)[is_head], parsed.words[is_head], strict=True):
+        heads[ids[row]] = noun_form(parsed.spellings[word])
+    return heads
+
+
+def query_rows(data):
+    """Only the queries with an even key are used, so that the others can measure the model."""
+    products = pl.read_parquet(data / "homedepot" / "ads.parquet").sort("ad_id")
+    ids = products["ad_id"].to_list()
+    titles = products["title"].to_list()
+    judgments = read_judgments(data / "homedepot" / "judgments.parquet", ReadOptions(), RELEVANT_FROM)
+    queries = [judged for judged in judgments.queries if key_of(judged.query) % 2 == 0]
+    as_they_are = ads_table(ids, title=titles)
+    described = ads_table(ids, title=list(map(shortened, titles)), description=titles)
+    embeddings = shipped_embeddings()
+    queries += general_queries(queries, heads_of(ids, titles))
+    reworded = reworded_queries(queries, embeddings)
+    queries += unstocked_queries(queries, dict(zip(ids, titles, strict=True)), embeddings)
+    # Each shape has its ads, its word vectors, how many ads are counted, and its share of the queries.
+    shapes = [
+        (as_they_are, embeddings, None, 1.0),
+        (as_they_are, embeddings, 2_000, 0.2),
+        (as_they_are, embeddings, 20, 0.2),
+        (as_they_are, None, 2_000, 0.2),
+        (described, embeddings, 10_000, 0.3),
+    ]
+    rng = np.random.default_rng(0)
+    parts = []
+    for ads, vectors, counted_ads, share in shapes:
+        vocabulary, encoded = vocabulary_of(ads, vectors, counted_ads)
+        chosen = [judged for judged in queries + reworded * bool(vectors) if rng.random() < share]
+        parts.append(graded_rows(vocabulary, ads, encoded, chosen)[0])
+    return GradedRows.joined(parts)
