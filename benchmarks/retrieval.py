@@ -1,4 +1,4 @@
-"""Retrieval on the Home Depot judgments: quality and speed against bm25s and tantivy, and the gate."""
+"""The speed of retrieval and of a whole decision on Home Depot's titles, against bm25s and tantivy."""
 
 import argparse
 import resource
@@ -16,16 +16,14 @@ import tantivy
 from msgspec.structs import replace
 
 import adrank
-from adrank.core.keys import key_of
 from adrank.decision.engine import Conditions
 from adrank.decision.parse import NO_KEYS, encode_requests, parse
 from adrank.decision.request import Request
-from adrank.features.match import request_texts
 from adrank.index.lexical import WEIGHT_SCALE
 from adrank.index.search import search_text
+from adrank.index.terms import request_terms
 from adrank.models.live import Segment
 
-RELEVANT_FROM = 2.5
 TIMED_QUERIES = 2_000
 WARMING_QUERIES = 200
 STEMMER = Stemmer.Stemmer("english")
@@ -39,46 +37,6 @@ def bm25s_index(titles):
     index = bm25s.BM25(backend="numba")
     index.index(tokens(titles), show_progress=False)
     return index
-
-
-def quality(ads, judgments):
-    """Settings were chosen on the queries with an even key. These are the others."""
-    judgments = judgments.filter(pl.Series([key_of(query) % 2 == 1 for query in judgments["query"]]))
-    relevant = judgments.filter(pl.col("grade") >= RELEVANT_FROM).group_by("query").agg("ad_id").sort("query")
-    best_rows, best_scores = bm25s_index(ads["title"].to_list()).retrieve(
-        tokens(relevant["query"].to_list(), return_ids=False), k=100, show_progress=False
-    )
-    discounts = 1 / np.log2(np.arange(10) + 2)
-    ids = ads["ad_id"].to_numpy()
-    results = []
-    for wanted, rows, scores in zip(relevant["ad_id"], best_rows, best_scores, strict=True):
-        hits = np.isin(ids[rows], wanted.to_numpy()) & (scores > 0)
-        results.append((hits.sum() / len(wanted), hits[:10] @ discounts / discounts[: len(wanted)].sum()))
-    print("bm25s: recall@100 {:.4f}, NDCG@10 {:.4f}".format(*np.mean(results, axis=0)))
-    for sources in ("words", "meaning", "topics", "words topics", "words meaning"):
-        result = adrank.train(ads=ads, retrieval=sources.split()).evaluate_judgments(
-            judgments, relevant_from=RELEVANT_FROM
-        )
-        print("{}: {recall_at_100:.4f}, {ndcg_at_10:.4f}, {empty_share:.2%} empty".format(sources, **result))
-
-    # In a small inventory, an ad drawn at random has little competition, so only the gate keeps it out.
-    few = ads.sample(100, seed=0)
-    rng = np.random.default_rng(0)
-    small = adrank.train(ads=few)
-    whole = adrank.train(ads=ads)
-    queries = relevant.filter(pl.col("ad_id").list.set_intersection(few["ad_id"].to_list()).list.len() == 0)[
-        "query"
-    ]
-    let_in = np.mean([len(small.rank(query, slots=100).ads) for query in queries]) / 100
-    print(f"unrelated ads let in: {let_in:.2%}")
-    letters = list("abcdefghijklmnopqrstuvwxyz")
-    nonsense = [
-        " ".join("".join(rng.choice(letters, rng.integers(5, 10))) for _ in range(rng.integers(1, 4)))
-        for _ in range(1000)
-    ]
-    print(
-        f"random letters that get an ad: {np.mean([bool(whole.rank(query).ads) for query in nonsense]):.1%}"
-    )
 
 
 def milliseconds(function, arguments, passes=3):
@@ -177,7 +135,7 @@ def lexical_milliseconds(model, queries):
     by_words_alone = inventory.by_meaning._replace(members=inventory.by_meaning.members[:0])
     segment = Segment(replace(inventory, by_meaning=by_words_alone), model.artifact.retrieval)
     batch = encode_requests(engine, [parse(engine, Request(query)) for query in queries], Conditions(0))
-    texts = request_texts(batch.tables.query)
+    texts = batch.tables.query.texts.analyzed.arrays
     no_clicks = (NO_KEYS, np.empty(0, np.float32))
 
     def search(number):
@@ -185,12 +143,9 @@ def lexical_milliseconds(model, queries):
         ad_filter = tuple(batch.filters[number])
         return search_text(*packed, ad_filter, texts, number, NO_KEYS, *no_clicks, 1.0, 100, False)[0]
 
-    offsets, columns, _, shares, _ = texts
     for number in range(200):
-        terms = slice(offsets[number], offsets[number + 1])
-        assert set(search(number)) == exhaustive(
-            inventory.by_words, columns[terms], shares[terms], len(inventory)
-        )
+        terms, shares = request_terms(inventory.by_words.terms, texts, number)
+        assert set(search(number)) == exhaustive(inventory.by_words, terms, shares, len(inventory))
     return milliseconds(search, range(len(queries)))
 
 
@@ -225,9 +180,8 @@ def lightgbm_milliseconds():
 def exhaustive(index, words, shares, ad_count):
     scores = np.zeros(ad_count, np.int64)
     for word, share in zip(words, shares.tolist(), strict=True):
-        if word < len(index.bounds):
-            span = slice(*index.offsets[word : word + 2])
-            scores[index.ads[span]] += (int(share * WEIGHT_SCALE) + 1) * index.impacts[span].astype(np.int64)
+        span = slice(*index.offsets[word : word + 2])
+        scores[index.ads[span]] += (int(share * WEIGHT_SCALE) + 1) * index.impacts[span].astype(np.int64)
     matching = np.flatnonzero(scores)
     return set(matching[np.argsort(-scores[matching], kind="stable")[:100]])
 
@@ -235,7 +189,7 @@ def exhaustive(index, words, shares, ad_count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of public data sets")
-    parser.add_argument("--parts", nargs="+", default=["quality", "speed", "million"])
+    parser.add_argument("--parts", nargs="+", default=["speed", "million"])
     args = parser.parse_args()
     ads, judgments = (
         pl.read_parquet(args.data / "homedepot" / f"{name}.parquet") for name in ("ads", "judgments")
@@ -245,8 +199,6 @@ def main():
             speed(ads, judgments, Path(folder))
         if "million" in args.parts:
             speed(grown(ads, 1_000_000), judgments, Path(folder))
-    if "quality" in args.parts:
-        quality(ads, judgments)
 
 
 if __name__ == "__main__":

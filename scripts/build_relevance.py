@@ -16,7 +16,8 @@ from adrank.training.relevance import fit_forest
 
 # Below this, the best ad for a held-out query was graded relevant about one time in seven.
 MIN_QUERY_RELEVANCE = 0.15
-MIN_PAGE_RELEVANCE = 0.5
+# A page has no stated need, so most ads are unrelated and the bar is higher.
+MIN_PAGE_RELEVANCE = 0.6
 MIN_SHARE_OF_BEST = 0.6
 
 

@@ -1,20 +1,23 @@
 """Makes the rows that the shipped relevance model learns pages from. They are model-labelled.
 
-No public data set grades ads for pages. So all-MiniLM-L6-v2 reads each page's start and each ad that a search
-finds for it, and the label rises from 0 to 1 with the cosine between the two.
+No public data set grades ads for pages. So a language model wrote the ads of page_ads.tsv, each to suit one
+story. For any other pair, all-MiniLM-L6-v2 reads the page's start and the ad, and the label rises from 0 to 1
+with the cosine between the two.
 """
 
 import gzip
 import json
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 from distil_embeddings import embed, load_teacher_tokenizer
+from relevance_queries import shortened
 
 import adrank
-from adrank.core.keys import key_of
-from adrank.core.ragged import offsets_of
+from adrank.core.keys import key_of, keys_of
+from adrank.core.ragged import INDEX, offsets_of
 from adrank.decision.engine import Conditions
 from adrank.decision.parse import encode_requests, parse
 from adrank.decision.request import Page, Request
@@ -31,6 +34,8 @@ RELATED_COSINE = 0.42
 COSINE_STEP = 0.025
 TEACHER_TOKENS = 128
 ADS_A_PAGE = 12
+# An ad that was written for its page weighs this much, where a pair that the teacher labelled has 1.
+WRITTEN_WEIGHT = 3.0
 # The other measures ask whether an ad has all of a query, which no ad has of a page.
 PAGE_MEASURES = [
     measures.IN_TITLE,
@@ -44,6 +49,8 @@ PAGE_MEASURES = [
     measures.AD_WEIGHT,
     measures.MEANING,
     measures.HEAD_MEANING,
+    measures.BESIDES_HEAVIEST,
+    measures.WHOLE_AD_MATCHED,
 ]
 _TEACHER_VECTORS = {}
 
@@ -65,57 +72,72 @@ def _teacher_tokenizer():
 def news_pages(data):
     """Returns KPCrowd's articles. Each starts with its headline."""
     with gzip.open(data / "keywords" / "kpcrowd-train.jsonl.gz", "rt", encoding="utf-8") as file:
-        parts = [json.loads(line)["text"].partition("\n") for line in file]
-    return [Page(title=title.strip(), text=text) for title, _, text in parts if text.strip()]
+        stories = [json.loads(line) for line in file]
+    pages = []
+    for story in stories:
+        title, _, text = story["text"].partition("\n")
+        if text.strip():
+            pages.append(Page(id=story["id"], title=title.strip(), text=text))
+    return pages
 
 
 def shop(data):
     """Returns the titles of Shopify's demo store, and each description as a page."""
-    products = pl.read_csv(data / "feeds" / "shopify.csv", infer_schema=False).drop_nulls(
-        ["Title", "Body (HTML)"]
-    )
-    return products["Title"].to_list(), [
-        Page(text=page_text(html=html).body) for html in products["Body (HTML)"]
-    ]
+    products = pl.read_csv(data / "feeds" / "shopify.csv", infer_schema=False)
+    products = products.drop_nulls(["Title", "Body (HTML)"])
+    pages = [Page(text=page_text(html=html).body) for html in products["Body (HTML)"]]
+    return products["Title"].to_list(), pages
 
 
-def rows_for(pages, titles, **options):
-    """Returns the ads that are nearest to each page in meaning, and some others that a search finds."""
-    model = adrank.train(ads=pl.DataFrame({"title": sorted(set(titles))}).with_row_index("ad_id"), **options)
-    engine = model._engine
+def titled(titles):
+    distinct = sorted(set(titles))
+    return pl.DataFrame({"ad_id": distinct, "title": distinct})
+
+
+def chosen_ads(engine, page, rng):
+    """Returns the rows and the measures of a page's most promising ads, and of others that a search finds.
+
+    An ad whose id is the page's was written for it, and is always among them.
+    """
+    request = Request(page=page, min_relevance=0, allow_sensitive=True)
+    requests = encode_requests(engine, [parse(engine, request)], Conditions(0))
+    (subject,) = requests.subjects
+    if not subject:
+        return None
     ads = engine.inventory.base
-    all_titles = ads.ads.texts("title")
+    written = ads.inventory.entities.index.find(keys_of([page.id or ""]))
+    written = written[written >= 0].astype(INDEX)
+    rows = np.union1d(retrieve(engine, requests)[0].rows, written)
+    pairs = Pairs(
+        subject.texts, np.array([subject.row]), offsets_of([len(rows)]), ads.encoded.packed_words, rows
+    )
+    columns, _ = pairs.measures()
+    promise = columns[measures.AD_WEIGHT] + np.nan_to_num(columns[measures.MEANING])
+    order = np.argsort(-(promise + 10 * np.isin(rows, written)))
+    half = ADS_A_PAGE // 2
+    places = np.append(order[:half], rng.permutation(order[half:])[:half])
+    return rows[places], columns[:, places]
+
+
+def rows_for(pages, ads, **options):
+    """Returns labelled pairs of these pages and some of these ads."""
+    engine = adrank.train(ads=ads, **options)._engine
+    table = engine.inventory.base.ads
+    ids = table.ids.tolist()
+    wordings = list(map(" ".join, zip(table.texts("title"), table.texts("description"), strict=True)))
     rng = np.random.default_rng(0)
-    chosen = []
-    for page in pages:
-        parsed = parse(engine, Request(page=page, min_relevance=0, allow_sensitive=True))
-        requests = encode_requests(engine, [parsed], Conditions(0))
-        (subject,) = requests.subjects
-        if subject:
-            rows = retrieve(engine, requests)[0].rows
-            pairs = Pairs(
-                subject.texts,
-                np.array([subject.row]),
-                offsets_of([len(rows)]),
-                ads.encoded.packed_words,
-                rows,
-            )
-            columns, _ = pairs.measures()
-            promise = columns[measures.AD_WEIGHT] + np.nan_to_num(columns[measures.MEANING])
-            order = np.argsort(-promise)
-            places = np.append(
-                order[: ADS_A_PAGE // 2], rng.permutation(order[ADS_A_PAGE // 2 :])[: ADS_A_PAGE // 2]
-            )
-            chosen.append((f"{page.title or ''} {page.text}", rows[places], columns[:, places]))
-    texts = [text for text, rows, _ in chosen for _ in rows]
-    offered = [all_titles[row] for _, rows, _ in chosen for row in rows]
+    chosen = [(page, *found) for page in pages if (found := chosen_ads(engine, page, rng))]
+    pairs = [(page, row) for page, rows, _ in chosen for row in rows]
+    texts = [f"{page.title or ''} {page.text}" for page, _ in pairs]
+    offered = [wordings[row].strip() for _, row in pairs]
     cosines = (teacher_vectors(texts) * teacher_vectors(offered)).sum(axis=1)
+    is_written = np.array([ids[row] == page.id for page, row in pairs])
     columns = np.hstack([columns for _, _, columns in chosen])
     columns[np.setdiff1d(np.arange(len(columns)), PAGE_MEASURES)] = 0
     return GradedRows(
         measures=columns,
-        label=sigmoid((cosines - RELATED_COSINE) / COSINE_STEP),
-        weight=np.ones(len(texts)),
+        label=np.maximum(is_written, sigmoid((cosines - RELATED_COSINE) / COSINE_STEP)),
+        weight=np.where(is_written, WRITTEN_WEIGHT, 1.0),
         is_sure=np.ones(len(texts), bool),
         is_held_out=np.array([key_of(text) % HELD_OUT_EVERY == 0 for text in texts]),
     )
@@ -123,23 +145,25 @@ def rows_for(pages, titles, **options):
 
 def page_rows(data):
     news = news_pages(data)
-    hardware = pl.read_parquet(data / "homedepot" / "ads.parquet")["title"].to_list()
+    hardware = titled(pl.read_parquet(data / "homedepot" / "ads.parquet")["title"])
+    described_hardware = hardware.sample(10_000, seed=0).with_columns(
+        title=pl.col("title").map_elements(shortened, pl.String), description="title"
+    )
+    written = pl.read_csv(Path(__file__).with_name("page_ads.tsv"), separator="\t").rename({"story": "ad_id"})
+    in_one_line = written.select("ad_id", title=pl.concat_str("title", "description", separator=". "))
     shop_titles, shop_pages = shop(data)
     market = simulate(1_000, 400, seed=0)
     simulated = [
         Page(title=title, text=text) for title, text in market.pages.select("title", "text").rows()[:150]
     ]
-    simulated_titles = market.ads["title"].to_list()
-    headlines = [page.title for page in news]
+    simulated_ads = market.ads.select("ad_id", "title", "description")
+    # Each shape of inventory has the written ads among products of the same shape.
     return GradedRows.joined(
         [
-            rows_for(news + simulated, hardware),
-            rows_for(news + shop_pages, shop_titles),
-            rows_for(news + simulated, simulated_titles),
-            # A headline stands for an ad that is on an article's subject.
-            rows_for([Page(text=page.text) for page in news], headlines),
-            rows_for(
-                news[::2] + simulated, simulated_titles + headlines[1::2], retrieval=["words", "keywords"]
-            ),
+            rows_for(news + simulated, pl.concat([hardware, in_one_line])),
+            rows_for(news + simulated, pl.concat([described_hardware, written])),
+            rows_for(news + shop_pages, pl.concat([titled(shop_titles), written.drop("description")])),
+            rows_for(news + simulated, pl.concat([simulated_ads, written])),
+            rows_for(news + simulated, pl.concat([simulated_ads, written]), retrieval=["words", "keywords"]),
         ]
     )

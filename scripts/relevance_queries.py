@@ -25,13 +25,12 @@ from adrank.text.language import Language
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
 from adrank.training.relevance import GradedRows, graded_rows
+from adrank.training.unstocked import unstocked_queries
 
 RELEVANT_FROM = 2.5
 SHORT_TITLE_WORDS = 4
 MIN_GENERAL_ADS = 2
 GENERAL_ADS = 12
-SWAPS_A_QUERY = 3
-SWAPPED_MODIFIERS = 0.75
 SYNONYM_COSINE = 0.8
 
 
@@ -103,35 +102,6 @@ def reworded_queries(queries, embeddings):
     return reworded
 
 
-def unstocked_queries(queries, titles, embeddings):
-    """Returns short queries with one word swapped for that of another query. Their ads are now misses.
-
-    Every graded query is for something that the shop sells, so none teaches that plant food is not dog food.
-    """
-    rng = np.random.default_rng(0)
-    short = [judged for judged in queries if 2 <= len(judged.query.split()) <= 3]
-
-    def is_noun(word):
-        return embeddings.is_word(word) and parse_texts([(PARSED, [word])], "english").records[
-            "kind"
-        ].tolist() == [NOUN]
-
-    nouns = sorted(
-        set(filter(is_noun, (word for judged in queries for word in judged.query.lower().split())))
-    )
-    unstocked = []
-    for query, ad_ids, is_relevant in short * SWAPS_A_QUERY:
-        words = query.lower().split()
-        place = rng.integers(len(words) - 1) if rng.random() < SWAPPED_MODIFIERS else len(words) - 1
-        words[place] = nouns[rng.integers(len(nouns))]
-        misses = [
-            ad_id for ad_id in compress(ad_ids, is_relevant) if words[place] not in titles[ad_id].lower()
-        ]
-        if misses:
-            unstocked.append(JudgedQuery(" ".join(words), misses, np.zeros(len(misses), bool)))
-    return unstocked
-
-
 def heads_of(ids, titles):
     """Returns the noun form of each title's head, by its id."""
     parsed = parse_texts([(PARSED, titles)], "english")
@@ -154,7 +124,7 @@ def query_rows(data):
     embeddings = shipped_embeddings()
     queries += general_queries(queries, heads_of(ids, titles))
     reworded = reworded_queries(queries, embeddings)
-    queries += unstocked_queries(queries, dict(zip(ids, titles, strict=True)), embeddings)
+    queries += unstocked_queries(queries, dict(zip(ids, titles, strict=True)), embeddings.is_word, "english")
     # Each shape has its ads, its word vectors, how many ads are counted, and its share of the queries.
     shapes = [
         (as_they_are, embeddings, None, 1.0),

@@ -136,6 +136,6 @@ def test_an_ads_text_stays_text_in_the_terminal_and_in_a_sheet(cli):
     pl.DataFrame({"ad_id": ["a"], "title": [title]}).write_parquet("ads.parquet")
     pl.DataFrame({"ad_id": ["a"], "title": [title]}).write_parquet("log.parquet")
     cli("train", "--ads", "ads.parquet", "-o", "m")
-    assert "[bold red]shoes[/] \\x1b[2J" in cli("rank", "m", "--query", "shoes")
+    assert "[bold red]shoes[/] \\x1b[2J" in cli("rank", "m", "--query", "red shoes")
     cli("predict", "m", "log.parquet", "-o", "out.csv")
     assert Path("out.csv").read_text().splitlines()[1].startswith("a,'=cmd()")

@@ -243,8 +243,8 @@ def test_ads_clicked_for_this_query_or_a_similar_one_need_no_common_word():
 def test_topics_find_an_ad_through_the_words_that_go_with_the_query():
     titles = ["zork blip"] * 30 + ["blip"] + ["quan drel"] * 30
     ads = pl.DataFrame({"ad_id": [f"a{row}" for row in range(61)], "title": titles})
-    assert shown(adrank.train(ads=ads, retrieval=["topics"]), "zork") == list(range(31))
-    assert shown(adrank.train(ads=ads, retrieval=["words"]), "zork") == list(range(30))
+    assert shown(adrank.train(ads=ads, retrieval=["topics"]), "zork", min_relevance=0.3) == list(range(31))
+    assert shown(adrank.train(ads=ads, retrieval=["words"]), "zork", min_relevance=0.3) == list(range(30))
 
 
 def test_embeddings_from_a_folder(tmp_path):

@@ -106,7 +106,7 @@ class Search:
         return is_exempt if relevance is None else is_exempt | subject.judge(self.engine).passes(relevance)
 
     def _search(self, subject: Subject, count: int) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        """Returns what every source finds, its relevance, and which of it clicks have proven relevant."""
+        """Returns what every source finds, its relevance, and which of it is proven relevant."""
         keyword_keys = {"query": self.filter.keys, "page": self.parsed.page.keyword_keys, "product": NO_KEYS}
         clicked_keys, clicks_prove = (
             (NO_KEYS, _NO_PROOFS) if subject.kind == "product" else self._clicked(subject.kind)

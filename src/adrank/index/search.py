@@ -30,6 +30,7 @@ class SearchArrays(NamedTuple):
     keywords: tuple[np.ndarray, np.ndarray]
     bidder_offsets: np.ndarray  # by keyword
     bidders: np.ndarray
+    has_text: np.ndarray  # by ad: whether it has a title or a description
     base_rates: np.ndarray
     uses_words: bool
     ads_a_keyword: int
@@ -51,7 +52,7 @@ def search_text(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Finds eligible ads for one of `texts` by their words, their meaning, their keywords and their clicks.
 
-    Also says which of them clicks have proven relevant.
+    Also says which of them are proven relevant: by clicks, or by a keyword that no text can contradict.
     """
     index = packed.value
     eligibility = Eligibility(index.rules, index.delivery, accounts.value, AdFilter(*request))
@@ -74,7 +75,7 @@ def search_text(
             bidders = index.bidders[index.bidder_offsets[keyword] : index.bidder_offsets[keyword + 1]]
             repriced = bidders if has_repriced else bidders[:0]
             for ad in best_eligible(bidders, repriced, index.base_rates, eligibility, index.ads_a_keyword):
-                size = _add(union, size, signed(ad), False)
+                size = _add(union, size, signed(ad), not index.has_text[ad])
     for i in range(len(clicked_keys)):
         clicked = signed(number_of(index.by_key, clicked_keys[i]))
         if clicked >= 0 and refusal(eligibility, clicked) == ELIGIBLE:

@@ -28,6 +28,13 @@ from adrank.text.spelling import Corrector
 from adrank.text.words import Tokeniser
 
 
+def _has_text(inventory: Inventory) -> np.ndarray:
+    has_text = np.zeros(len(inventory), bool)
+    for name in inventory.ads.labels.keys() & {"title", "description"}:
+        has_text |= np.diff(inventory.ads.labels[name].offsets) > 0
+    return has_text
+
+
 class Segment:
     """An inventory, made ready for the kernels."""
 
@@ -51,6 +58,7 @@ class Segment:
                 keywords=inventory.by_keyword.keys.arrays,
                 bidder_offsets=inventory.by_keyword.ads.offsets,
                 bidders=inventory.by_keyword.ads.columns,
+                has_text=_has_text(inventory),
                 base_rates=inventory.base_rates,
                 uses_words="words" in retrieval.sources,
                 ads_a_keyword=retrieval.by_keyword,

@@ -55,6 +55,8 @@ MEASURES = {
     "worst match of a noun in the first phrase": RISING,
     "mean distance of the nouns' matches from the ad's head": FALLING,
     "share of the weight matched, where rare words count for much more": RISING,
+    "share of the weight matched, without the heaviest match": RISING,
+    "share of the ad's whole text matched": RISING,
 }
 (
     EXACT,
@@ -85,6 +87,8 @@ MEASURES = {
     WORST_IN_MAIN,
     NOUN_DISTANCE,
     RARE_MATCHED,
+    BESIDES_HEAVIEST,
+    WHOLE_AD_MATCHED,
 ) = range(len(MEASURES))
 MEASURE_COUNT = len(MEASURES)
 
@@ -150,7 +154,7 @@ def measure(
     )
     for place in range(len(ad_rows)):
         ad = signed(ad_rows[place])
-        _find_matches(texts, request, ads, ad, known, matches)
+        out[WHOLE_AD_MATCHED, first + place] = _find_matches(texts, request, ads, ad, known, matches)
         _measure_request(texts, request, matches, out, first + place)
         _measure_ad(texts, text, request, ads, ad, known, out, first + place)
 
@@ -210,8 +214,10 @@ def _find_matches(
     ad: int,
     known: _Likenesses,
     matches: _Matches,
-) -> None:
-    offsets, words, roles, _, _, _ = ads
+) -> float:
+    """Fills `matches`, and returns the share of the ad's words that match, each weighted by its rarity."""
+    offsets, words, roles, _, records, _ = ads
+    total = matched = 0.0
     for word in range(len(request.words)):
         for zone in range(BODY + 1):
             matches.likeness[zone, word] = 0
@@ -222,6 +228,8 @@ def _find_matches(
     for i in range(offsets[ad], offsets[ad + 1]):
         slot = _slot_of(texts, request, ads, signed(words[i]), known)
         zone = zone_of(roles[i])
+        total += records[words[i]]["rarity"]
+        matched += records[words[i]]["rarity"] * known.best[slot]
         current = 0
         for word in range(len(request.words) if known.best[slot] else 0):
             value = known.values[slot, word]
@@ -233,6 +241,7 @@ def _find_matches(
                 distance = _ZONE_DISTANCES[zone] + distance_of(roles[i]) + (value < 0)
                 matches.distance[word] = min(matches.distance[word], distance)
         previous = current
+    return matched / total if total else 0.0
 
 
 @leaf
@@ -253,7 +262,7 @@ def _measure_request(
     """Writes the measures of how much of the request the ad has."""
     _, _, _, _, records, _ = texts
     count = len(request.words)
-    total = exact = in_title = in_main = anywhere = cubes = cubes_matched = 0.0
+    total = exact = in_title = in_main = anywhere = cubes = cubes_matched = heaviest = 0.0
     nouns = nouns_matched = missing_nouns = missing_numbers = missing_attributes = pairs = 0.0
     worst_noun = worst_in_main = 1.0
     noun_distance = 0
@@ -269,6 +278,7 @@ def _measure_request(
         in_title += weight * title
         in_main += weight * matches.likeness[MAIN, word]
         anywhere += weight * found
+        heaviest = max(heaviest, weight * found)
         pairs += matches.follows[word]
         missing_numbers += (kind == NUMBER) * (1 - found)
         missing_attributes += (kind == ATTRIBUTE) * (1 - found)
@@ -284,6 +294,7 @@ def _measure_request(
     out[RARE_MATCHED, row] = cubes_matched / cubes
     out[IN_MAIN, row] = in_main / total
     out[ANYWHERE, row] = anywhere / total
+    out[BESIDES_HEAVIEST, row] = (anywhere - heaviest) / total
     out[NOUNS_MATCHED, row] = nouns_matched / nouns if nouns else anywhere / total
     out[WORST_NOUN, row] = worst_noun if nouns else anywhere / total
     out[WORST_IN_MAIN, row] = worst_in_main if nouns else in_main / total

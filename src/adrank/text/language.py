@@ -43,6 +43,8 @@ BEST_KEYWORDS = 4
 ALL_TERMS = 2**31
 # Edit distances work on one machine word.
 MAX_SYMBOLS = 64
+# Words of one topic are no synonyms, so their vectors are shortened until they match only in part.
+TOPIC_SCALE = 0.895
 NO_WORDS = np.empty(0, INDEX)
 
 
@@ -248,7 +250,7 @@ class Language(Struct, dict=True):
             return np.column_stack([in_dictionary, embeddings.of_words(words)])
         meanings = np.zeros((len(words), self.vectors.shape[1] + 1), np.int8)
         numbers = self.lexicon.index.find(np.array(list(map(stem_key, words)), KEY))
-        meanings[numbers >= 0, 1:] = self.vectors[numbers[numbers >= 0]]
+        meanings[numbers >= 0, 1:] = TOPIC_SCALE * self.vectors[numbers[numbers >= 0]]
         return meanings
 
     def evenly_weighted(self, document: Document) -> np.ndarray:

@@ -27,9 +27,12 @@ from adrank.models.artifact import RetrievalSettings
 from adrank.models.inventory import Inventory
 from adrank.models.live import Segment
 from adrank.relevance.measures import MEASURES
-from adrank.relevance.model import Pairs, RelevanceModel
+from adrank.relevance.model import Judge, Pairs, RelevanceModel
 from adrank.text.analysis import MAIN, NOUN, Analyzed
 from adrank.text.embeddings import UNIT
+from adrank.text.language import Language
+from adrank.text.words import stem_key
+from adrank.training.unstocked import unstocked_queries
 
 SEARCHED = 100
 UNGRADED_A_QUERY = 30
@@ -78,23 +81,46 @@ def refit_relevance(
 ) -> tuple[RelevanceModel, dict[str, Any]]:
     """Returns the vocabulary's relevance model after it has learned from judgments, and what that gained."""
     say("Fitting relevance")
-    rows, queries = graded_rows(vocabulary, ads, encoded, judgments.queries)
-    held_out = rows.where(rows.is_held_out & rows.is_sure)
+    graded, queries = graded_rows(vocabulary, ads, encoded, judgments.queries)
     if queries < MIN_QUERIES:
         raise InputError(
             f"{judgments.name}: only {queries} queries have a grade for one of the ads, and "
             f"{MIN_QUERIES} are needed. Grade more, and check that both tables write ad ids alike."
         )
+    unstocked, _ = graded_rows(vocabulary, ads, encoded, _unstocked(vocabulary.language, ads, judgments))
+    rows = GradedRows.joined([graded, unstocked])
     shipped = vocabulary.relevance
     forest, held_out_loss = fit_forest(rows, shipped.query.forest)
-    model = replace(shipped, query=replace(shipped.query, forest=forest))
+    min_relevance = _gate_as_strict(shipped.query, forest, unstocked)
+    model = replace(shipped, query=replace(shipped.query, forest=forest, min_relevance=min_relevance))
     return model, {
         "queries": queries,
-        "pairs": int((rows.weight == 1).sum()),
+        "pairs": int((graded.weight == 1).sum()),
         "relevant_from": judgments.relevant_from,
+        "min_relevance": min_relevance,
         "log_loss": held_out_loss,
-        "shipped_log_loss": held_out.log_loss(shipped.query.forest),
+        "shipped_log_loss": rows.where(rows.is_held_out & rows.is_sure).log_loss(shipped.query.forest),
     }
+
+
+def _gate_as_strict(shipped: Judge, forest: Forest, unstocked: GradedRows) -> float:
+    """Returns the relevance from which a forest lets in no more unstocked pairs than the shipped gate does.
+
+    Generous grades raise every probability, and must not open the gate.
+    """
+    if not len(unstocked.label):
+        return shipped.min_relevance
+    kept_out = np.mean(sigmoid(unstocked.log_odds(shipped.forest)) < shipped.min_relevance)
+    return max(shipped.min_relevance, float(np.quantile(sigmoid(unstocked.log_odds(forest)), kept_out)))
+
+
+def _unstocked(language: Language, ads: Table, judgments: Judgments) -> list[JudgedQuery]:
+    def is_word(word: str) -> bool:
+        return language.lexicon.index.get(stem_key(word)) >= 0
+
+    texts = map(" ".join, zip(ads.texts("title"), ads.texts("description"), strict=True))
+    texts_by_id = dict(zip(ads.ids.tolist(), texts, strict=True))
+    return unstocked_queries(judgments.queries, texts_by_id, is_word, language.analyzer.language)
 
 
 def graded_rows(
