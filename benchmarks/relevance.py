@@ -24,6 +24,7 @@ import adrank
 from adrank.core.keys import key_of
 from adrank.evaluation.judgments import RECALL_AT, ranking_quality
 from adrank.io.decoding import read_page
+from adrank.text.pages import page_text
 
 HERE = Path(__file__).parent
 RELEVANT_FROM = 2.5
@@ -170,9 +171,14 @@ def esci(data, python):
 
 def catalogues(data):
     feed = pl.read_csv(data / "feeds" / "shopify.csv", infer_schema=False).drop_nulls("Title")
+    descriptions = pl.Series([page_text(html=html).body for html in feed["Body (HTML)"].fill_null("")])
+    names = feed.select(ad_id="Handle", title="Title", categories="Type")
+    written = pl.read_csv(HERE.parent / "scripts" / "page_ads.tsv", separator="\t")
     return {
-        "homedepot": pl.read_parquet(data / "homedepot" / "ads.parquet").select("ad_id", "title"),
-        "shopify": feed.select(ad_id="Handle", title="Title", categories="Type"),
+        "Home Depot": pl.read_parquet(data / "homedepot" / "ads.parquet"),
+        "Shopify": names.with_columns(description=descriptions),
+        "Shopify without descriptions": names,
+        "ads written for other news": written.rename({"story": "ad_id"}),
     }
 
 
