@@ -3,10 +3,15 @@
 import numpy as np
 
 from adrank.core.kernels import kernel, leaf, signed
+from adrank.core.prefetch import prefetch
+from adrank.core.ragged import sort_start
 from adrank.index.delivery import REPRICED, bid_of
 from adrank.index.eligibility import ELIGIBLE, Eligibility, refusal
 from adrank.index.lexical import IMPACT_SCALE, LexicalIndex, first_from
 from adrank.index.top import best_ads, entry, keep_best, new_buffer
+
+# An ad's bid and rate are asked for this many ads before they are read.
+_AHEAD = 16
 
 
 @kernel
@@ -44,36 +49,53 @@ def best_with_words(
 
     Merit is multiplied by how prominent the terms are in the ad, so that high bids on accessories come later.
     """
-    starts = np.empty(len(words), np.int64)
-    rarest = 0
-    for i in range(len(words)):
-        starts[i] = index.offsets[words[i]]
-        if index.offsets[words[i] + 1] - starts[i] < index.offsets[words[rarest] + 1] - starts[rarest]:
-            rarest = i
+    ads, impacts = _with_all_terms(index, words)
     buffer = new_buffer(count)
     size = bar = 0
-    for posting in range(starts[rarest], signed(index.offsets[words[rarest] + 1])):
-        ad = signed(index.ads[posting])
-        # Prominence is at most 1, so most ads are passed over without looking for the other terms.
-        if _entry_by_merit(eligibility, ad, base_rates[ad]) <= bar:
-            continue
-        prominence = 1.0
-        for i in range(len(words)):
-            stop = signed(index.offsets[words[i] + 1])
-            place = posting if i == rarest else first_from(index.ads, starts[i], stop, ad)
-            starts[i] = place
-            if place == stop or index.ads[place] != ad:
-                prominence = 0.0
-                break
-            prominence = min(prominence, index.impacts[place] / IMPACT_SCALE)
-        new = _entry_by_merit(eligibility, ad, base_rates[ad] * prominence**2)
-        if prominence and new > bar and refusal(eligibility, ad) == ELIGIBLE:
+    for i in range(len(ads)):
+        later = ads[min(i + _AHEAD, len(ads) - 1)]
+        prefetch(base_rates, later)
+        prefetch(eligibility.delivery.bids, later)
+        ad = signed(ads[i])
+        new = _entry_by_merit(eligibility, ad, base_rates[ad] * (impacts[i] / IMPACT_SCALE) ** 2)
+        if new > bar and refusal(eligibility, ad) == ELIGIBLE:
             buffer[size] = new
             size += 1
             if size == len(buffer):
                 bar = keep_best(buffer, size, count)
                 size = count
     return best_ads(buffer, size, count)
+
+
+@kernel
+def _with_all_terms(index: LexicalIndex, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the ads that have all of these terms, and for each the least of the terms' impacts."""
+    rarest_first = np.empty(len(words), np.int64)
+    for i in range(len(words)):
+        rarest_first[i] = signed(index.offsets[words[i] + 1] - index.offsets[words[i]]) << 32 | words[i]
+    sort_start(rarest_first, len(words))
+    word = rarest_first[0] & 2**32 - 1
+    ads = index.ads[index.offsets[word] : index.offsets[word + 1]].copy()
+    impacts = index.impacts[index.offsets[word] : index.offsets[word + 1]].copy()
+    size = len(ads)
+    for i in range(1, len(words)):
+        word = rarest_first[i] & 2**32 - 1
+        place = signed(index.offsets[word])
+        stop = signed(index.offsets[word + 1])
+        stride = (stop - place) // max(size, 1) + 1
+        kept = 0
+        for j in range(size):
+            # The next ad is about one stride on, so only that stretch is bisected.
+            while place + stride < stop and index.ads[place + stride] < ads[j]:
+                place += stride
+            place = first_from(index.ads, place, min(place + stride, stop), signed(ads[j]))
+            if place == stop:
+                break
+            ads[kept] = ads[j]
+            impacts[kept] = min(impacts[j], index.impacts[place])
+            kept += index.ads[place] == ads[j]
+        size = kept
+    return ads[:size], impacts[:size]
 
 
 @leaf

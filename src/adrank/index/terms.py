@@ -7,7 +7,7 @@ import numpy as np
 
 from adrank.core.kernels import kernel, leaf, signed
 from adrank.core.keys import KEY, KeyIndex, mix_two, number_of
-from adrank.core.ragged import INDEX, Sparse, offsets_of, owners_of, run_sums
+from adrank.core.ragged import INDEX, Sparse, owners_of, run_sums
 from adrank.text.analysis import (
     BIGRAM,
     LETTERS,
@@ -44,15 +44,35 @@ def ad_impacts(ads: Analyzed) -> tuple[KeyIndex, Sparse]:
     weights = zone_weights.astype(np.float32)
     for distance, weight in enumerate(HEAD_WEIGHTS):
         weights[ads.roles == MAIN | distance << ZONE_BITS] *= weight
-    by_use = Sparse(offsets, numbers.astype(INDEX), part_weights).take(ads.words)
-    uses = owners_of(by_use.offsets)
-    pairs = owners_of(ads.offsets)[uses].astype(np.int64) << 32 | by_use.columns
-    pairs, pair_of_use = np.unique(pairs, return_inverse=True)
-    counts = np.bincount(pair_of_use, by_use.values * weights[uses], len(pairs))
-    owners = pairs >> 32
-    impacts = counts / (counts + K1 * (1 - B + B * lengths[owners] / USUAL_LENGTH))
-    ad_offsets = offsets_of(np.bincount(owners, minlength=len(lengths)))
-    return terms, Sparse(ad_offsets, pairs.astype(INDEX), impacts.astype(np.float32))
+    by_word = Sparse(offsets, numbers.astype(INDEX), part_weights)
+    counts = _count_terms(ads.offsets, ads.words, weights, by_word, len(terms))
+    damping = K1 * (1 - B + B * lengths / USUAL_LENGTH)
+    impacts = counts.values / (counts.values + damping[owners_of(counts.offsets)])
+    return terms, counts._replace(values=impacts.astype(np.float32))
+
+
+@kernel
+def _count_terms(
+    offsets: np.ndarray, words: np.ndarray, weights: np.ndarray, by_word: Sparse, term_count: int
+) -> Sparse:
+    """Returns each ad's distinct terms, with the sum of their weights over its words."""
+    capacity = 0
+    for word in words:
+        capacity += signed(by_word.offsets[word + 1] - by_word.offsets[word])
+    counts = Sparse(np.zeros(len(offsets), INDEX), np.empty(capacity, INDEX), np.zeros(capacity, np.float32))
+    places = np.full(term_count, -1)
+    size = 0
+    for ad in range(len(offsets) - 1):
+        for i in range(offsets[ad], offsets[ad + 1]):
+            for part in range(by_word.offsets[words[i]], by_word.offsets[words[i] + 1]):
+                term = by_word.columns[part]
+                if places[term] < counts.offsets[ad]:
+                    places[term] = size
+                    counts.columns[size] = term
+                    size += 1
+                counts.values[places[term]] += weights[i] * by_word.values[part]
+        counts.offsets[ad + 1] = size
+    return Sparse(counts.offsets, counts.columns[:size], counts.values[:size])
 
 
 @kernel

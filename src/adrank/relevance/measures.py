@@ -99,6 +99,7 @@ MAX_WORDS_BY_MEANING = 10
 _ZONE_DISTANCES = (0, 1, 4, 6)
 _NO_MATCH_DISTANCE = 2 * MAX_DISTANCE
 _MAX_SLOTS = 4_096
+_ADS_AHEAD = 2
 
 
 class _Request(NamedTuple):
@@ -134,6 +135,8 @@ def measure(
 ) -> None:
     """Writes MEASURES between a text with words and each of these ads, from column `first` of `out`."""
     ad_offsets, ad_words, ad_roles, ad_vectors, _, _ = ads
+    for ad in ad_rows:
+        prefetch(ad_offsets, ad)
     uses = 0
     for ad in ad_rows:
         uses += signed(ad_offsets[ad + 1] - ad_offsets[ad])
@@ -153,10 +156,19 @@ def measure(
         np.empty((BODY + 1, count), np.float32), np.empty(count, np.int64), np.empty(count, np.bool_)
     )
     for place in range(len(ad_rows)):
+        _prefetch_words(ads, signed(ad_rows[min(place + _ADS_AHEAD, len(ad_rows) - 1)]))
         ad = signed(ad_rows[place])
         out[WHOLE_AD_MATCHED, first + place] = _find_matches(texts, request, ads, ad, known, matches)
         _measure_request(texts, request, matches, out, first + place)
         _measure_ad(texts, text, request, ads, ad, known, out, first + place)
+
+
+@leaf
+def _prefetch_words(ads: AnalyzedArrays, ad: int) -> None:
+    offsets, words, _, _, records, word_vectors = ads
+    for i in range(offsets[ad], offsets[ad + 1]):
+        prefetch(records, words[i])
+        prefetch_row(word_vectors, words[i])
 
 
 @kernel

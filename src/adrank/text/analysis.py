@@ -16,7 +16,7 @@ from msgspec import Struct
 from adrank.core.kernels import kernel, leaf, signed
 from adrank.core.keys import KeyIndex, key_of, number_of
 from adrank.core.packed import Packed, pack
-from adrank.core.ragged import INDEX, Sparse, owners_of, stacked_offsets
+from adrank.core.ragged import INDEX, Sparse, stacked_offsets
 from adrank.text import english
 from adrank.text.embeddings import dot, summed_vectors
 from adrank.text.grammar import Grammar, grammar_of, may_start_word, unspaced_words
@@ -307,12 +307,10 @@ class Analyzer(Struct, dict=True):
     @staticmethod
     def fit(ads: Parsed) -> Analyzer:
         stems, stem_of_word = KeyIndex.empty().extended(np.ascontiguousarray(ads.records["stem"]))
-        used = stem_of_word[ads.words]
-        distinct_pairs = np.unique(owners_of(ads.offsets).astype(np.int64) << 32 | used)
         total = np.count_nonzero(np.diff(ads.offsets)) + PRIOR_ADS
-        anywhere = np.bincount(distinct_pairs & 2**32 - 1, minlength=len(stems) + 1)
-        in_title = np.bincount(used[ads.roles % 2**ZONE_BITS != BODY], minlength=len(stems) + 1)
-        as_head = np.bincount(used[ads.roles == MAIN], minlength=len(stems) + 1)
+        anywhere, in_title, as_head = _count_stems(
+            ads.offsets, stem_of_word[ads.words], ads.roles, len(stems)
+        )
         return Analyzer(
             language=ads.language,
             stems=stems,
@@ -334,6 +332,20 @@ class Analyzer(Struct, dict=True):
         vectors = _complete(self._packed, offsets, words, roles, records, word_vectors, in_dictionary)
         table = records.view(np.uint8).reshape(-1, WORD.itemsize)
         return Analyzed(offsets, words, roles, vectors, table, word_vectors)
+
+
+@kernel
+def _count_stems(offsets: np.ndarray, stems: np.ndarray, roles: np.ndarray, count: int) -> np.ndarray:
+    """Returns for each stem, and for one more, the ads that have it and its uses in titles and as a head."""
+    counts = np.zeros((3, count + 1), np.int64)
+    last_ad = np.full(count, -1)
+    for ad in range(len(offsets) - 1):
+        for i in range(offsets[ad], offsets[ad + 1]):
+            counts[0, stems[i]] += last_ad[stems[i]] != ad
+            counts[1, stems[i]] += zone_of(roles[i]) != BODY
+            counts[2, stems[i]] += roles[i] == MAIN
+            last_ad[stems[i]] = ad
+    return counts
 
 
 @kernel

@@ -55,8 +55,8 @@ _ARTICLE = re.compile(rf"(?<!\S){_AFTER_LETTER_NOUN}a (?=\w)")
 _QUESTION = re.compile(r"^(where|how|what|which) (can|do|does|to|is|are|should) (i |you )?")
 # In "food, drink and pet stain remover" no phrase ends at the comma.
 _LIST_COMMA = re.compile(r",(?=(?: \w+,)* \w+ (?:and|&) )")
-_INCHES = re.compile(r"(?<=\d)(?:[ -]?in\b(?![ -]1\b)|\"|''|”|″)")
-_FEET = re.compile(r"(?<=\d)['’′](?!s)")
+_INCHES = re.compile(r"(\d)(?:[ -]?in\b(?![ -]1\b)|\"|''|”|″)")
+_FEET = re.compile(r"['’′](?<=\d.)(?!s)")
 
 
 @lru_cache(2**16)
@@ -95,4 +95,4 @@ def plain_wording(text: str) -> str:
     """Returns text in lower case, with its inches and feet spelt out, and without a question's opening."""
     text = without_article(_QUESTION.sub("", text.lower()))
     text = _LIST_COMMA.sub("", text) if "," in text else text
-    return _FEET.sub(" foot ", _INCHES.sub(" inch ", text))
+    return _FEET.sub(" foot ", _INCHES.sub(r"\1 inch ", text))
