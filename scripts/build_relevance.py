@@ -29,8 +29,6 @@ def judge(name, rows, min_relevance):
 
 def main(data):
     for_queries = judge("queries", query_rows(data), MIN_QUERY_RELEVANCE)
-    # Finding ads for the pages takes a model, so the queries' judge stands in for a moment.
-    container.write(RelevanceModel(query=for_queries, page=for_queries), SHIPPED, container.RELEVANCE)
     for_pages = judge("pages", page_rows(data), MIN_PAGE_RELEVANCE)
     container.write(RelevanceModel(query=for_queries, page=for_pages), SHIPPED, container.RELEVANCE)
 

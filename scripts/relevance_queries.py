@@ -5,20 +5,20 @@ It sees that catalogue in several shapes, since users' ads may be fewer, shorter
 
 from collections import defaultdict
 from functools import cache
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 import polars as pl
 
 from adrank.core.keys import key_of
-from adrank.core.ragged import owners_of
 from adrank.core.table import Labels, Table
 from adrank.features.documents import ad_document, parse_ads
 from adrank.features.encoded import NOBODY
 from adrank.features.encoding import Encoder, Vocabulary
 from adrank.io.judgments import JudgedQuery, read_judgments
 from adrank.io.schema import ReadOptions
-from adrank.text.analysis import MAIN, NOUN, PARSED, Analyzer, parse_texts
+from adrank.text.analysis import MAIN, NOUN, ZONE_BITS, spelling_of
+from adrank.text.analyzer import Analyzer
 from adrank.text.embeddings import UNIT, shipped_embeddings
 from adrank.text.english import noun_form
 from adrank.text.language import Language
@@ -32,6 +32,7 @@ SHORT_TITLE_WORDS = 4
 MIN_GENERAL_ADS = 2
 GENERAL_ADS = 12
 SYNONYM_COSINE = 0.8
+USUAL_HEAD_SHARE = 0.25
 
 
 def ads_table(ids, **columns):
@@ -71,7 +72,7 @@ def general_queries(queries, heads):
         words = query.lower().split()
         for length in (1, 2):
             if len(words) > length and all(word.isalpha() for word in words[-length:]):
-                wanted = noun_form(words[-1])
+                wanted = key_of(noun_form(words[-1]))
                 ads = [ad_id for ad_id in compress(ad_ids, is_relevant) if heads[ad_id] == wanted]
                 relevant_ads[" ".join(words[-length:])].update(ads)
     return [
@@ -102,14 +103,20 @@ def reworded_queries(queries, embeddings):
     return reworded
 
 
-def heads_of(ids, titles):
-    """Returns the noun form of each title's head, by its id."""
-    parsed = parse_texts([(PARSED, titles)], "english")
-    is_head = (parsed.roles == MAIN) & (parsed.records["kind"][parsed.words] == NOUN)
-    heads = dict.fromkeys(ids)
-    for row, word in zip(owners_of(parsed.offsets)[is_head], parsed.words[is_head], strict=True):
-        heads[ids[row]] = noun_form(parsed.spellings[word])
-    return heads
+def part_queries(ids, ads):
+    """Returns, for titles that end in three nouns, the first two as a query which that ad misses.
+
+    An office chair mat is no office chair. Only words that often end a title are used, unlike "office".
+    """
+    queries = defaultdict(list)
+    for ad_id, (start, stop) in zip(ids, pairwise(ads.offsets), strict=False):
+        records = ads.records[ads.words[start:stop]][ads.roles[start:stop] % 2**ZONE_BITS == MAIN][-3:]
+        if records["kind"].tolist() == [NOUN] * 3 and (records["head_share"][1:] >= USUAL_HEAD_SHARE).all():
+            queries[" ".join(map(spelling_of, records[:2]))].append(ad_id)
+    return [
+        JudgedQuery(query, ad_ids[:GENERAL_ADS], np.zeros(len(ad_ids[:GENERAL_ADS]), bool))
+        for query, ad_ids in queries.items()
+    ]
 
 
 def query_rows(data):
@@ -122,9 +129,11 @@ def query_rows(data):
     as_they_are = ads_table(ids, title=titles)
     described = ads_table(ids, title=list(map(shortened, titles)), description=titles)
     embeddings = shipped_embeddings()
-    queries += general_queries(queries, heads_of(ids, titles))
+    analyzed = vocabulary_of(as_they_are, embeddings)[1].texts.analyzed
+    queries += general_queries(queries, dict(zip(ids, analyzed.head_forms().tolist(), strict=False)))
     reworded = reworded_queries(queries, embeddings)
     queries += unstocked_queries(queries, dict(zip(ids, titles, strict=True)), embeddings.is_word, "english")
+    queries += part_queries(ids, analyzed)
     # Each shape has its ads, its word vectors, how many ads are counted, and its share of the queries.
     shapes = [
         (as_they_are, embeddings, None, 1.0),

@@ -39,7 +39,7 @@ def test_a_bad_file_gets_a_clear_error(saved, change, message):
 
 
 @pytest.mark.parametrize("version", range(1, container.MODEL.version + 1))
-def test_a_model_of_every_format_gives_the_rates_and_prices_that_it_gave(version):
+def test_a_model_of_every_format_gives_the_rates_that_it_gave(version):
     stem = SAMPLES / f"format-{version}"
     model = adrank.load(stem.with_suffix(".adrank"))
     for answer in json.loads(stem.with_suffix(".json").read_text("utf-8")):

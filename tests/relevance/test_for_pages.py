@@ -49,6 +49,13 @@ def test_a_story_of_violence_gets_no_ad_unless_the_publisher_allows_it(shop, sho
     [
         ("Earthquake strikes the coast", "Rescuers search for survivors.", True),
         ("Zwei Tote bei Anschlag", "Die Polizei sucht den Täter.", True),
+        ("Toddler drowns under pool cover", "Paramedics could not revive the boy.", True),
+        ("Family of four perish as smoke alarm fails", "Four people lost their lives.", True),
+        ("Space heater fire kills three children", "", True),
+        ("The best canvas tote bags", "Open Tues to Sat.", False),
+        ("Metal cutting dies for card making", "Photo shooting tips.", False),
+        ("Dies ist der beste Stuhl", "", False),
+        ("How to use ant killer", "It kills the queen, and the colony dies. Sweep up dead ants.", False),
         ("The best weed killer", "This weed killer kills weeds to the root. Dead weeds turn brown.", False),
         ("Choosing a flood light", "A flood light is a crash course in outdoor lighting.", False),
     ],

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import expit
 
 import adrank
 
@@ -53,9 +54,12 @@ def test_a_keyword_proves_nothing_unless_it_is_all_that_an_ad_says(shown):
     assert model.rank("lawn mower", why=["gummies"]).why[0]["reason"] == "not relevant"
 
 
-def test_a_high_bid_is_found_among_hundreds_of_near_matches(shop, shown):
-    titles = [f"Toilet {number}" for number in range(600)] + ["Comfort Height Elongated Dual Flush Toilet"]
-    assert shown(shop(titles, bid=[1] * 600 + [40]), "toilet", slots=1) == titles[-1:]
+@pytest.mark.parametrize("query", ["toilet", "elongated toilet", "white elongated toilet"])
+def test_a_high_bid_is_found_among_hundreds_of_near_matches(shop, shown, query):
+    kinds = ["White Elongated Toilet", "White Sink", "Elongated Mirror"]
+    titles = [f"{kind} {number}" for number in range(400) for kind in kinds]
+    titles.append("Comfort Height Dual Flush White Elongated Toilet")
+    assert shown(shop(titles, bid=[1] * 1200 + [40]), query, slots=1) == titles[-1:]
 
 
 def test_min_relevance_replaces_the_gate_and_applies_to_candidates(hardware, shown):
@@ -95,6 +99,43 @@ def test_exclude_takes_ids_of_ads_and_of_products(shop, shown):
     assert shown(model, "sofa", exclude=["Red sofa", 2]) == ["Green sofa"]
     assert shown(model, candidates=["Red sofa", "Blue sofa"], exclude=[1]) == ["Blue sofa"]
     assert model.rank("sofa", exclude=[2], why=["Blue sofa"]).why[0]["reason"] == "excluded"
+
+
+def test_an_excluded_ad_still_sets_the_bar(shop, shown):
+    model = shop(["White toilet", "Plunger for toilet"])
+    assert shown(model, "toilet", exclude=["White toilet"]) == shown(model, product_id="White toilet") == []
+
+
+def test_a_product_id_is_not_taken_for_an_ad_id(shop, shown):
+    titles = ["Cordless drill", "Hammer drill", "Drill bits", "Hammer drill"]
+    categories = ["Drills", "Drills", "Drills", "Toys"]
+    model = shop(titles, ad_id=["1", "2", "3", "4"], product_id=["2", "3", "1", "4"], categories=categories)
+    assert shown(model, product_id="2") == ["2"]
+    (ad,) = model.rank(product_id="2", explain=True).ads
+    assert ad.explanation["groups"]["relevance"] == pytest.approx(3 * np.log(ad.relevance))
+
+
+def test_prices_with_several_ads_an_advertiser_are_those_of_a_plain_auction():
+    rng = np.random.default_rng(0)
+    titles = rng.choice(["sofa", "leather sofa", "red corner sofa", "sofa with cushions"], 40)
+    ads = {
+        "title": titles,
+        "advertiser_id": rng.choice(list("abcd"), 40),
+        "bid": rng.uniform(1, 3, 40).round(3),
+    }
+    model = adrank.train(ads=pl.DataFrame(ads).with_row_index("ad_id"))
+    everything = model.rank("sofa", slots=40, ads_per_advertiser=40, min_relevance=0).ads
+    by_value = sorted(everything, key=lambda ad: -ad.bid * expit(ad.score))
+    for limit in (1, 2, 3):
+        entered = []
+        for ad in by_value:
+            if sum(other.advertiser_id == ad.advertiser_id for other in entered) < limit:
+                entered.append(ad)
+        winners = model.rank("sofa", slots=3, ads_per_advertiser=limit, min_relevance=0).ads
+        assert [ad.ad_id for ad in winners] == [ad.ad_id for ad in entered[:3]]
+        for place, ad in enumerate(winners):
+            rival = next(other for other in entered[place:] if other.advertiser_id != ad.advertiser_id)
+            assert ad.price == pytest.approx(rival.bid * expit(rival.score) / expit(ad.score), abs=1e-6)
 
 
 def test_an_advertisers_own_ads_never_raise_its_price():

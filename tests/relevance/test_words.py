@@ -42,6 +42,17 @@ def test_spellings_of_one_word(keyword, query):
     assert is_blocked(keyword, query)
 
 
+def test_a_phrase_may_end_in_a_function_word():
+    assert matches('"walk in"', "walk in shower") and not matches('"walk in"', "walk shower")
+
+
+def test_near_spellings_are_other_words(shop, shown):
+    assert shown(shop(["Cheap Stick", "Garden Hose"]), "chap") == []
+    assert shown(shop(["東京都 ホテル", "大阪 旅館"]), "京都") == []
+    assert shown(shop(["Thé vert", "Café noir"], options={"language": "french"}), "thé") == ["Thé vert"]
+    assert shown(shop(["ß" * 130, "sofa"]), "sofa") == ["sofa"]
+
+
 def test_an_irregular_plural_is_a_close_variant():
     assert matches("[knife]", "knives") and matches('"knives"', "chef knife")
 

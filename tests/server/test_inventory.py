@@ -12,7 +12,7 @@ from adrank.io.rows import TableRow, table_of
 from adrank.models.file import read_model
 from adrank.models.indexing import with_ads
 from adrank.server import supervisor
-from adrank.text.analysis import Analyzer
+from adrank.text.analyzer import Analyzer
 
 KEY = {"Authorization": "Bearer key"}
 

@@ -30,6 +30,8 @@ def explain_shown(trace: Trace, number: int, row: int) -> dict[str, Any]:
     )
     alone = replace(alone, ad=np.array([ad], INDEX))
     effects = _effects(trace.engine.artifact, alone, tables)
+    if from_product := trace.predictions.from_product.item(row):
+        effects["relevance", "relevance to the product"] = from_product
     groups: dict[str, float] = defaultdict(float)
     for (group, _), effect in effects.items():
         groups[group] += effect

@@ -15,7 +15,7 @@ from adrank.decision.context import Facts, context_table, facts_of, values_of
 from adrank.decision.engine import Conditions, Engine
 from adrank.decision.pages import ParsedPage
 from adrank.decision.request import Request, as_id
-from adrank.decision.subject import Subject, product_subject
+from adrank.decision.subject import Product, Subject, find_product, product_subject
 from adrank.features.categories import category_columns, category_path
 from adrank.features.encoded import EncodedTables
 from adrank.features.encoding import plain_query
@@ -54,6 +54,7 @@ class RequestBatch(NamedTuple):
     rows: dict[str, np.ndarray]  # for each side but the ads, each request's row
     filters: list[AdFilter]
     subjects: list[Subject | None]
+    products: list[Product | None]  # None also for one that no ad sells
 
 
 def parse(engine: Engine, request: Request, decision_id: str = "") -> ParsedRequest:
@@ -110,33 +111,39 @@ def encode_requests(engine: Engine, requests: list[ParsedRequest], conditions: C
         for number, parsed in enumerate(requests)
     ]
     rows_by_side = dict(zip(EncodedTables._fields[1:], np.array(rows, INDEX).T.copy(), strict=True))
-    filters = [_ad_filter(engine, *pair, conditions) for pair in zip(requests, corrected, strict=True)]
+    products = [find_product(engine, parsed.request.product_id) for parsed in requests]
+    filters = [
+        _ad_filter(engine, *parts, conditions) for parts in zip(requests, corrected, products, strict=True)
+    ]
     query_texts = tables.query.texts.analyzed
     query_arrays = query_texts.arrays
     subjects = [
         Subject("query", query_arrays, number, query_texts.has_words(number))
         if query
-        else _subject(engine, parsed)
+        else _subject(engine, parsed, products[number])
         for number, (query, parsed) in enumerate(zip(queries, requests, strict=True))
     ]
-    return RequestBatch(requests, conditions, tables, rows_by_side, filters, subjects)
+    return RequestBatch(requests, conditions, tables, rows_by_side, filters, subjects, products)
 
 
-def _subject(engine: Engine, parsed: ParsedRequest) -> Subject | None:
+def _subject(engine: Engine, parsed: ParsedRequest, product: Product | None) -> Subject | None:
     """Returns the subject of a request that has no query."""
     if parsed.request.product_id is not None:
-        return product_subject(engine, as_id(parsed.request.product_id))
+        return product_subject(engine, product)
     texts = parsed.page.table.texts.analyzed
     if texts.has_words(parsed.page.row) and engine.inventory.has_words:
         return Subject("page", texts.arrays, parsed.page.row, has_words=True)
     return None
 
 
-def _ad_filter(engine: Engine, parsed: ParsedRequest, corrected: str, conditions: Conditions) -> AdFilter:
+def _ad_filter(
+    engine: Engine, parsed: ParsedRequest, corrected: str, product: Product | None, conditions: Conditions
+) -> AdFilter:
     request = parsed.request
     categories = _NO_CATEGORIES
-    if request.categories:
-        names = [" > ".join(category_path(as_id(name))) for name in request.categories]
+    # Without a query, a product's own categories say where to look for its like.
+    if wanted := request.categories or (product and not corrected and product.categories):
+        names = [" > ".join(category_path(as_id(name))) for name in wanted]
         categories = engine.inventory.with_subcategories(category_columns(names))
     viewed = NO_KEYS
     views = _NO_COUNTS
@@ -149,7 +156,8 @@ def _ad_filter(engine: Engine, parsed: ParsedRequest, corrected: str, conditions
         is_priced=engine.is_priced,
         keys=_rule_keys(engine, request, corrected),
         categories=categories,
-        excluded=_excluded_keys(engine, request),
+        excluded=_excluded_keys(request),
+        own_product=np.array([product.key], KEY) if product else NO_KEYS,
         viewed=viewed,
         views=views,
         day_elapsed=conditions.day_elapsed,
@@ -157,16 +165,10 @@ def _ad_filter(engine: Engine, parsed: ParsedRequest, corrected: str, conditions
     )
 
 
-def _excluded_keys(engine: Engine, request: Request) -> np.ndarray:
-    """Returns the sorted keys of the ads and products to leave out, among them the request's own product."""
-    if request.product_id is None and not request.exclude:
+def _excluded_keys(request: Request) -> np.ndarray:
+    if not request.exclude:
         return NO_KEYS
-    keys = {key_of(as_id(name)) for name in [request.product_id, *(request.exclude or ())]}
-    # A request may name its product by an ad for it.
-    if (row := engine.inventory.row_of_product(key_of(as_id(request.product_id)))) >= 0:
-        segment, ad = engine.inventory.locate(row)
-        keys.add(segment.delivery.products.item(ad))
-    return np.array(sorted(keys - {NO_KEY}), KEY)
+    return np.array(sorted({key_of(as_id(name)) for name in request.exclude} - {NO_KEY}), KEY)
 
 
 def _rule_keys(engine: Engine, request: Request, corrected: str) -> np.ndarray:

@@ -80,11 +80,7 @@ class Search:
         subject = self.subject
         if not subject:
             return Retrieved(rows, ids)
-        relevance = None
-        if self._can_judge(subject):
-            (relevance,) = self.engine.inventory.by_segment(
-                rows, lambda segment, ads, _: [self._relevance(subject, segment, ads)]
-            )
+        relevance = self._live_relevance(subject, rows) if self._can_judge(subject) else None
         return Retrieved(rows, ids, relevance, self._gate(subject, relevance, np.ones(len(rows), bool)))
 
     def _for_subject(self, subject: Subject) -> Retrieved:
@@ -103,7 +99,24 @@ class Search:
         """Says which ads are relevant enough. `is_exempt` ones pass the default gate, but no given one."""
         if (min_relevance := self.request.min_relevance) is not None:
             return (np.zeros(len(is_exempt)) if relevance is None else relevance) >= min_relevance
-        return is_exempt if relevance is None else is_exempt | subject.judge(self.engine).passes(relevance)
+        if relevance is None:
+            return is_exempt
+        return is_exempt | subject.judge(self.engine).passes(relevance, self._best_excluded(subject))
+
+    def _best_excluded(self, subject: Subject) -> float:
+        """An excluded ad still sets the bar, or leaving out the toilets would let the plungers in."""
+        product = self.requests.products[self.number]
+        if not (product or len(self.filter.excluded)):
+            return 0.0
+        rows = map(self.engine.inventory.row_of_product, self.filter.excluded.tolist())
+        known = [row for row in (*rows, product.row if product else -1) if row >= 0]
+        return self._live_relevance(subject, np.array(known, INDEX)).max() if known else 0.0
+
+    def _live_relevance(self, subject: Subject, rows: np.ndarray) -> np.ndarray:
+        (relevance,) = self.engine.inventory.by_segment(
+            rows, lambda segment, ads, _: [self._relevance(subject, segment, ads)]
+        )
+        return relevance
 
     def _search(self, subject: Subject, count: int) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         """Returns what every source finds, its relevance, and which of it is proven relevant."""

@@ -7,12 +7,22 @@ import numpy as np
 from adrank.core.keys import key_of
 from adrank.core.ragged import offsets_of
 from adrank.decision.engine import Engine
+from adrank.decision.request import Id, as_id
 from adrank.features.documents import parse_ads
 from adrank.relevance.model import Judge
 from adrank.text.analysis import BIGRAM, MAIN, ZONE_BITS, Analyzed, AnalyzedArrays
 
-# A product's kind is named by the head of its title and the noun before: "lawn mower".
-_KIND_ROLES = (MAIN, MAIN | 1 << ZONE_BITS)
+# These are the roles of a title's head, and of the noun before it.
+_HEAD = MAIN
+_BEFORE_HEAD = MAIN | 1 << ZONE_BITS
+
+
+class Product(NamedTuple):
+    """The product that a request wants the like of."""
+
+    key: int  # its own, or its ad's if that has no product id
+    row: int  # of an ad for it, in the live inventory
+    categories: list[str]
 
 
 class Subject(NamedTuple):
@@ -26,18 +36,33 @@ class Subject(NamedTuple):
         return model.page if self.kind == "page" else model.query
 
 
-def product_subject(engine: Engine, product_id: str) -> Subject:
-    """A product is looked for as a query for its kind would be, but with the meaning of its whole text."""
-    row = engine.inventory.row_of_product(key_of(product_id))
+def find_product(engine: Engine, product_id: Id | None) -> Product | None:
+    """A request may also name a product by an ad for it."""
+    row = -1 if product_id is None else engine.inventory.row_of_product(key_of(as_id(product_id)))
     if row < 0:
-        return Subject("product", Analyzed.blank(1).arrays, 0, has_words=False)
+        return None
     segment, ad = engine.inventory.locate(row)
+    categories = segment.ads.labels.get("categories")
+    key = segment.delivery.products.item(ad) or segment.delivery.ads.item(ad)
+    return Product(key, row, categories.row(ad) if categories else [])
+
+
+def product_subject(engine: Engine, product: Product | None) -> Subject:
+    """A product is looked for as a query for its kind would be, but with the meaning of its whole text.
+
+    Within its categories, the head of its title names its kind. Without any, that takes two words: a toilet
+    seat is no car seat.
+    """
+    if product is None:
+        return Subject("product", Analyzed.blank(1).arrays, 0, has_words=False)
+    segment, ad = engine.inventory.locate(product.row)
     language = engine.artifact.vocabulary.language
-    product = language.analyze(parse_ads(segment.ads.take(np.array([ad])), language.analyzer.language))
-    names_kind = np.isin(product.roles, _KIND_ROLES) & (product.records["kind"][product.words] <= BIGRAM)
-    kind = product._replace(
+    text = language.analyze(parse_ads(segment.ads.take(np.array([ad])), language.analyzer.language))
+    roles = [_HEAD] if product.categories else [_HEAD, _BEFORE_HEAD]
+    names_kind = np.isin(text.roles, roles) & (text.records["kind"][text.words] <= BIGRAM)
+    kind = text._replace(
         offsets=offsets_of([int(names_kind.sum())]),
-        words=product.words[names_kind],
-        roles=product.roles[names_kind],
+        words=text.words[names_kind],
+        roles=text.roles[names_kind],
     )
     return Subject("product", kind.arrays, 0, kind.has_words(0))

@@ -80,7 +80,9 @@ def _measure(engine: Engine, judged: JudgedQuery, rng: np.random.Generator) -> _
         bids = rng.lognormal(sigma=BID_SIGMA, size=len(candidates.rows))
         winner = candidates.rows[np.argmax(bids * predict(engine, alone, candidates).q)]
         winner_is_relevant = float(winner in relevant_rows) if winner in graded_rows else np.nan
-    is_filled = without_graded.is_relevant is not None and bool(without_graded.is_relevant.any())
+    # Ads that are really gone set no bar for the others, as excluded ones do.
+    judge = engine.artifact.vocabulary.relevance.query
+    is_filled = without_graded.relevance is not None and bool(judge.passes(without_graded.relevance).any())
     return _QueryResult(recall, ndcg, not len(candidates.rows), winner_is_relevant, is_filled)
 
 

@@ -9,7 +9,7 @@ from adrank.features.group import FeatureGroup
 from adrank.relevance.model import Pairs, RelevanceModel
 
 # Lower relevance than this counts as this.
-MIN_RELEVANCE = 0.01
+RELEVANCE_FLOOR = 0.01
 
 
 def log_relevance(model: RelevanceModel, batch: Batch, tables: EncodedTables, side: str) -> np.ndarray:
@@ -37,7 +37,7 @@ def _logs(offsets: np.ndarray, is_wanted: np.ndarray, relevance: np.ndarray) -> 
     for request in range(len(is_wanted)):
         for row in range(offsets[request], offsets[request + 1]):
             if is_wanted[request] and not np.isnan(relevance[row]):
-                logs[row] = np.log(max(relevance[row], MIN_RELEVANCE))
+                logs[row] = np.log(max(relevance[row], RELEVANCE_FLOOR))
     return logs
 
 

@@ -57,6 +57,7 @@ class AdFilter(NamedTuple):
     keys: np.ndarray  # of its query and its targets
     categories: np.ndarray  # empty for any
     excluded: np.ndarray  # the keys of ads and products to leave out
+    own_product: np.ndarray  # the key of the request's product, if any. An ad without a product is its own
     viewed: np.ndarray  # the keys of ads and campaigns that the user has seen today
     views: np.ndarray  # how often, in the order of `viewed`
     day_elapsed: float  # from 0 to 1, for pacing
@@ -72,6 +73,7 @@ OPEN_FILTER = AdFilter(
     keys=_NO_KEYS,
     categories=np.empty(0, INDEX),
     excluded=_NO_KEYS,
+    own_product=_NO_KEYS,
     viewed=_NO_KEYS,
     views=np.empty(0, np.int64),
     day_elapsed=1.0,
@@ -109,7 +111,7 @@ def refusal(eligibility: Eligibility, ad: int) -> int:
         bid = bid_of(delivery, accounts, ad)
         if bid < request.floor:
             return NO_BID if bid == NO_MONEY else UNDER_FLOOR
-    if len(request.excluded) and _is_excluded(request, delivery, ad):
+    if len(request.excluded) + len(request.own_product) and _is_excluded(request, delivery, ad):
         return EXCLUDED
     reason = _mismatch(rules, request, ad)
     if reason != ELIGIBLE:
@@ -162,6 +164,8 @@ def _mismatch(rules: Rules, request: AdFilter, ad: int) -> int:
 
 @leaf
 def _is_excluded(request: AdFilter, delivery: Delivery, ad: int) -> bool:
+    if place_in(request.own_product, delivery.products[ad] or delivery.ads[ad]) >= 0:
+        return True
     excluded = request.excluded
     return place_in(excluded, delivery.ads[ad]) >= 0 or place_in(excluded, delivery.products[ad]) >= 0
 

@@ -64,6 +64,10 @@ def _content(text: str, grammar: Grammar) -> list[Word]:
     return content
 
 
+def _base_forms(words: list[Word], grammar: Grammar) -> list[Word]:
+    return [word if word.is_unspaced else Word(grammar.base_form(word.text), False) for word in words]
+
+
 def _undirected(words: list[Word]) -> list[Word]:
     return [word for word in words if word.text not in _DIRECTIONS]
 
@@ -127,6 +131,9 @@ def query_keys(queries: set[str], longest: int, grammar: Grammar) -> set[int]:
             _key("written whole", _units(written)),
         }
         keys |= _run_keys("run", content, longest) | _run_keys("written run", written, longest)
+        if len(content) < len(written):
+            # A phrase may end in a function word, as "walk in" does.
+            keys |= _run_keys("run", _base_forms(written, grammar), longest)
         if undirected != content:
             keys |= _run_keys("run", undirected, longest)
     return keys

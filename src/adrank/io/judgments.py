@@ -27,7 +27,17 @@ class Judgments(NamedTuple):
 def read_judgments(source: Source, reading: ReadOptions, relevant_from: float | None) -> Judgments:
     """A pair is relevant if its mean grade is `relevant_from` or more, by default the middle grade."""
     frame = read_frame(source, JUDGMENTS, reading)
-    pairs = frame.values.group_by("query", "ad_id").agg(pl.col("grade").mean()).drop_nulls()
+    # Spacing, letter case and the encoding of accents do not make another query.
+    query = (
+        pl.col("query")
+        .str.normalize("NFKC")
+        .str.to_lowercase()
+        .str.replace_all(r"\s+", " ")
+        .str.strip_chars()
+    )
+    pairs = (
+        frame.values.with_columns(query).group_by("query", "ad_id").agg(pl.col("grade").mean()).drop_nulls()
+    )
     grades = pairs["grade"].to_numpy()
     if relevant_from is None:
         relevant_from = float(grades.min(initial=np.inf) + grades.max(initial=-np.inf)) / 2

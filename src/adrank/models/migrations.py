@@ -21,7 +21,8 @@ from adrank.models.dependencies import stored_name
 from adrank.models.indexing import with_ads
 from adrank.models.inventory import delivery_of
 from adrank.relevance.model import shipped_relevance
-from adrank.text.analysis import PARSED, Analyzed, Analyzer, parse_texts
+from adrank.text.analysis import PARSED, Analyzed, parse_texts
+from adrank.text.analyzer import Analyzer
 from adrank.text.sensitive import is_sensitive
 
 type Tree = dict[str, Any]

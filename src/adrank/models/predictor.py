@@ -13,7 +13,7 @@ from adrank.core.threads import thread_map
 from adrank.features.encoded import EncodedTables
 from adrank.features.features import Columns, Features
 from adrank.features.match import Match, match_measures
-from adrank.features.relevance import MIN_RELEVANCE, log_relevance
+from adrank.features.relevance import RELEVANCE_FLOOR, log_relevance
 from adrank.metrics.clicks import sigmoid
 from adrank.models.scorer import Scorer
 from adrank.relevance.model import RelevanceModel
@@ -62,7 +62,7 @@ class Predictor(Struct, dict=True):
         rows = getattr(batch, side)
         has_words = batch.spread(terms.tfidf.offsets[rows + 1] > terms.tfidf.offsets[rows])
         total = weighted_sum(self.measure_weights[side], match_measures(batch, tables, side))
-        return has_words * np.log(np.maximum(total, MIN_RELEVANCE))
+        return has_words * np.log(np.maximum(total, RELEVANCE_FLOOR))
 
     def predict(self, batch: Batch, tables: EncodedTables) -> tuple[np.ndarray, np.ndarray]:
         """Returns each row's click rate and its score."""

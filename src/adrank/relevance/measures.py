@@ -40,10 +40,10 @@ MEASURES = {
     "share of the word pairs matched side by side": RISING,
     "nouns in the request": EITHER,
     "match of the head": RISING,
-    "distance of that match from the ad's head": FALLING,
-    "match of the word that is most often an ad's head": RISING,
-    "distance of this match from the ad's head": FALLING,
-    "how often this word is an ad's head": EITHER,
+    "distance of the head's match from the ad's head": FALLING,
+    "match of the usual head, which is the word that is most often an ad's head": RISING,
+    "distance of the usual head's match from the ad's head": FALLING,
+    "how often the usual head is an ad's head": EITHER,
     "weight in the request of the ad's head": RISING,
     "how often the ad's head is a head": EITHER,
     "weight in the request of the word before the ad's head": RISING,
@@ -59,7 +59,7 @@ MEASURES = {
     "share of the ad's whole text matched": RISING,
 }
 (
-    EXACT,
+    EXACTLY,
     IN_TITLE,
     IN_MAIN,
     ANYWHERE,
@@ -301,7 +301,7 @@ def _measure_request(
             worst_in_main = min(worst_in_main, matches.likeness[MAIN, word])
             noun_distance += matches.distance[word]
             missing_nouns += weight * (1 - found)
-    out[EXACT, row] = exact / total
+    out[EXACTLY, row] = exact / total
     out[IN_TITLE, row] = in_title / total
     out[RARE_MATCHED, row] = cubes_matched / cubes
     out[IN_MAIN, row] = in_main / total

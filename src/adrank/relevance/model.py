@@ -39,9 +39,10 @@ class Judge(Struct, dict=True):
         measures, rows = pairs.measures()
         out[rows] = _probabilities(self._packed, measures)
 
-    def passes(self, relevance: np.ndarray) -> np.ndarray:
-        """Says which of one request's ads pass the default gate."""
-        return _passes(relevance, self.min_relevance, self.min_share_of_best)
+    def passes(self, relevance: np.ndarray, best_elsewhere: float = 0.0) -> np.ndarray:
+        """Says which of one request's ads pass the default gate, given the best relevance of any others."""
+        bar = max(self.min_relevance, self.min_share_of_best * best_elsewhere)
+        return _passes(relevance, bar, self.min_share_of_best)
 
 
 class RelevanceModel(Struct):

@@ -6,19 +6,16 @@ preposition, here `handles`, is in the tail.
 
 import re
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
-from adrank.core.kernels import kernel, leaf, signed
-from adrank.core.keys import KeyIndex, key_of, number_of
-from adrank.core.packed import Packed, pack
-from adrank.core.ragged import INDEX, Sparse, stacked_offsets
+from adrank.core.kernels import kernel, leaf
+from adrank.core.keys import KEY, key_of
+from adrank.core.ragged import INDEX, owners_of, stacked_offsets
 from adrank.text import english
-from adrank.text.embeddings import dot, summed_vectors
 from adrank.text.grammar import Grammar, grammar_of, may_start_word, unspaced_words
 from adrank.text.words import bigrams, written_words
 
@@ -30,24 +27,15 @@ PARSED = 4
 ZONE_BITS = 2
 MAX_DISTANCE = 7
 # The kinds of word. Only the first two can be a head, and the last three are not kept.
-NOUN, BIGRAM, NUMBER, UNIT, ATTRIBUTE, FILLER, FUNCTION_WORD, PREPOSITION, BREAK = range(9)
+NOUN, BIGRAM, NUMBER, UNIT_NAME, ATTRIBUTE, FILLER, FUNCTION_WORD, PREPOSITION, BREAK = range(9)
 MAX_WORDS = 128
 LETTERS = 12
 # A compound has a part of this many letters, and a rest of this many.
 MIN_PART_LETTERS = 4
 MIN_REST_LETTERS = 3
-# Rarity is reckoned as if there were this many more ads, so that a few ads cannot make a word seem common.
-PRIOR_ADS = 2_000
-FILLER_WEIGHT = 0.1
-# A text gets no vector from a few loanwords.
-MIN_SHARE_WITH_VECTORS = 0.35
 CACHED_WORDS = 2**16
 # These weigh a request's word in each zone.
 REQUEST_WEIGHTS = (1.0, 0.7, 0.6, 0.2)
-# These weigh a word of each zone in a text's vector.
-_VECTOR_WEIGHTS = (1.0, 0.7, 0.5, 0.15)
-_HEAD_WEIGHT = 1.5
-_WEIGHT_BESIDE_NOUNS = 0.3
 _MAX_CHUNK = 200
 _SPELT_BYTES = 32
 _BREAKS = re.compile(
@@ -106,7 +94,15 @@ class Analyzed(NamedTuple):
     def has_words(self, row: int) -> bool:
         return self.offsets.item(row) < self.offsets.item(row + 1)
 
-    def head(self, rows: int) -> Analyzed:
+    def head_forms(self) -> np.ndarray:
+        """Returns the key of each text's head in its noun form, or 0 if it has none."""
+        records = self.records[self.words]
+        is_head = (self.roles == MAIN) & (records["kind"] == NOUN)
+        forms = np.zeros(len(self.vectors), KEY)
+        forms[owners_of(self.offsets)[is_head]] = records["form"][is_head]
+        return forms
+
+    def first_rows(self, rows: int) -> Analyzed:
         end = self.offsets[rows]
         return self._replace(
             offsets=self.offsets[: rows + 1],
@@ -184,7 +180,7 @@ def _words_of(chunk: str, language: str) -> list[str]:
                 words.append(word)
             for piece in unspaced_words(run):
                 is_cut = len(piece) > 2 and not may_start_word(piece, 1)
-                words += [gram for gram in bigrams(piece) if not (is_cut and gram == piece[1:3])]
+                words += [gram for gram in bigrams(piece) if not (is_cut and gram in (piece[1], piece[1:3]))]
         words.append(_BREAK_MARK)
     return words[:-1]
 
@@ -194,7 +190,7 @@ def _record(word: str, language: str) -> bytes:
     grammar = grammar_of(language)
     kind = _kind_of(word, grammar)
     spelling = word.encode()[:_SPELT_BYTES]
-    if kind == UNIT:
+    if kind == UNIT_NAME:
         word = english.UNITS[english.singular(word)]
     stem = grammar.stem(word)
     letters = bytes([ord(letter) % 255 + 1 for letter in stem]) if kind == NOUN else b""
@@ -203,7 +199,7 @@ def _record(word: str, language: str) -> bytes:
             key_of(grammar.noun_form(word)).to_bytes(8, "little"),
             key_of(stem).to_bytes(8, "little"),
             bytes(8),
-            bytes([kind, grammar.has_compounds, len(letters)]),
+            bytes([kind, grammar.has_compounds, min(len(letters), 255)]),
             letters[:LETTERS].ljust(LETTERS, b"\0"),
             letters[::-1][:LETTERS].ljust(LETTERS, b"\0"),
             spelling,
@@ -224,7 +220,7 @@ def _kind_of(word: str, grammar: Grammar) -> int:
         return NUMBER
     singular = english.singular(word)
     if singular in english.UNITS:
-        return UNIT
+        return UNIT_NAME
     if singular in english.FILLERS:
         return FILLER
     if singular in english.ATTRIBUTES or len(word) == 1:
@@ -288,98 +284,3 @@ def zone_of(role: int) -> int:
 @leaf
 def distance_of(role: int) -> int:
     return role >> ZONE_BITS
-
-
-class _Statistics(NamedTuple):
-    stems: tuple[np.ndarray, np.ndarray]
-    rarity: np.ndarray
-    head_share: np.ndarray
-
-
-class Analyzer(Struct, dict=True):
-    """Knows the ads' language, how rare each stem is among them, and how often it is their head."""
-
-    language: str
-    stems: KeyIndex
-    rarity: np.ndarray  # float32, with one more for a stem that no ad has
-    head_share: np.ndarray
-
-    @staticmethod
-    def fit(ads: Parsed) -> Analyzer:
-        stems, stem_of_word = KeyIndex.empty().extended(np.ascontiguousarray(ads.records["stem"]))
-        total = np.count_nonzero(np.diff(ads.offsets)) + PRIOR_ADS
-        anywhere, in_title, as_head = _count_stems(
-            ads.offsets, stem_of_word[ads.words], ads.roles, len(stems)
-        )
-        return Analyzer(
-            language=ads.language,
-            stems=stems,
-            rarity=(np.log(total / (anywhere + 1)) / np.log(total)).astype(np.float32),
-            head_share=((as_head + 0.25) / (in_title + 1)).astype(np.float32),
-        )
-
-    @property
-    def grammar(self) -> Grammar:
-        return grammar_of(self.language)
-
-    @cached_property
-    def _packed(self) -> Packed[_Statistics]:
-        return pack(_Statistics(self.stems.arrays, self.rarity, self.head_share))
-
-    def analyze(self, parsed: Parsed, word_vectors: np.ndarray, in_dictionary: np.ndarray) -> Analyzed:
-        """The last two arguments have a row for each of the parsed spellings."""
-        offsets, words, roles, _, records, _ = parsed
-        vectors = _complete(self._packed, offsets, words, roles, records, word_vectors, in_dictionary)
-        table = records.view(np.uint8).reshape(-1, WORD.itemsize)
-        return Analyzed(offsets, words, roles, vectors, table, word_vectors)
-
-
-@kernel
-def _count_stems(offsets: np.ndarray, stems: np.ndarray, roles: np.ndarray, count: int) -> np.ndarray:
-    """Returns for each stem, and for one more, the ads that have it and its uses in titles and as a head."""
-    counts = np.zeros((3, count + 1), np.int64)
-    last_ad = np.full(count, -1)
-    for ad in range(len(offsets) - 1):
-        for i in range(offsets[ad], offsets[ad + 1]):
-            counts[0, stems[i]] += last_ad[stems[i]] != ad
-            counts[1, stems[i]] += zone_of(roles[i]) != BODY
-            counts[2, stems[i]] += roles[i] == MAIN
-            last_ad[stems[i]] = ad
-    return counts
-
-
-@kernel
-def _complete(
-    packed: Packed[_Statistics],
-    offsets: np.ndarray,
-    words: np.ndarray,
-    roles: np.ndarray,
-    records: np.ndarray,
-    word_vectors: np.ndarray,
-    in_dictionary: np.ndarray,
-) -> np.ndarray:
-    """Writes the statistics into the words' records, and returns the texts' vectors."""
-    statistics = packed.value
-    for number in range(len(records)):
-        record = records[number]
-        stem = signed(number_of(statistics.stems, record["stem"]))
-        record["rarity"] = statistics.rarity[stem] * (FILLER_WEIGHT if record["kind"] == FILLER else 1)
-        record["head_share"] = statistics.head_share[stem]
-        # An English word that no dictionary has is often two: barstool.
-        is_possible = record["may_be_compound"] or not in_dictionary[number]
-        record["may_be_compound"] = is_possible and record["length"] >= MIN_PART_LETTERS + MIN_REST_LETTERS
-    weights = np.empty(len(words), np.float32)
-    for text in range(len(offsets) - 1):
-        total = with_vectors = 0.0
-        for i in range(offsets[text], offsets[text + 1]):
-            record = records[words[i]]
-            weights[i] = record["rarity"] * _VECTOR_WEIGHTS[zone_of(roles[i])]
-            if record["kind"] > BIGRAM:
-                weights[i] *= _WEIGHT_BESIDE_NOUNS
-                continue
-            weights[i] *= _HEAD_WEIGHT if roles[i] == MAIN else 1
-            total += weights[i]
-            with_vectors += weights[i] * (dot(word_vectors, words[i], word_vectors, words[i]) > 0)
-        if with_vectors < MIN_SHARE_WITH_VECTORS * total:
-            weights[offsets[text] : offsets[text + 1]] = 0
-    return summed_vectors(Sparse(offsets, words, weights), word_vectors, words[:0], word_vectors[:0])

@@ -40,7 +40,7 @@ _UNITS = """
 UNITS = {name: line.split()[0] for line in _UNITS.split(",") for name in line.split()}
 _ATTRIBUTES = """
     black white grey gray red green blue yellow brown beige pink purple navy teal silver gold colour color
-    small medium large big xl xxl mini tall short wide narrow size"""
+    small medium large big xl xxl mini tall short wide narrow size queen king twin"""
 ATTRIBUTES = frozenset(_ATTRIBUTES.split())
 # Shoppers and advertisers add these to any product.
 _FILLERS = """
@@ -73,7 +73,7 @@ def singular(word: str) -> str:
 
 def noun_form(word: str) -> str:
     """Returns what a word shares with its plural only. `cookies` and `cookie` meet in `cooky`."""
-    return re.sub(r"(?<=\w\w)ie$", "y", singular(word)).replace("che", "ch")
+    return re.sub(r"(?<=ch)e$", "", re.sub(r"(?<=\w\w)ie$", "y", singular(word)))
 
 
 @lru_cache(2**16)

@@ -22,7 +22,7 @@ _PARTICLE = re.compile("[\u3041-\u309f]{1,2}")
 
 
 class Grammar(NamedTuple):
-    """Says how one language's words are compared. English function words count in every language."""
+    """Says how one language's words are compared."""
 
     language: str  # Snowball's name for it
     function_words: frozenset[str]  # they say nothing of what is wanted
@@ -61,6 +61,8 @@ _FUNCTION_WORDS = {
     "polish": ("i lub oraz", "dla do na z ze w od"),
     "russian": ("и или", "для с со на из в от"),
 }
+# Titles in every language borrow these. Other English words may be nouns there, as thé is in French.
+_BORROWED = frozenset(["for", "with"])
 _HEAD_FIRST = {"spanish", "portuguese", "french", "italian", "catalan", "romanian", "arabic", "indonesian"}
 _COMPOUNDING = {"german", "dutch", "swedish", "danish", "norwegian", "finnish", "estonian", "hungarian"}
 # The other languages that have a stemmer take their short stop words from stopwordsiso, by these codes.
@@ -98,11 +100,10 @@ def grammar_of(language: str) -> Grammar:
     if language not in LANGUAGES:
         raise InputError(f"The language is {language!r}. Choose one of {', '.join(sorted(LANGUAGES))}.")
     others, prepositions = _own_words(language)
-    english_others, english_prepositions = _own_words(ENGLISH)
     return Grammar(
         language=language,
-        function_words=others | english_others | prepositions | english_prepositions,
-        prepositions=prepositions | english_prepositions,
+        function_words=others | prepositions | _BORROWED | {"and"},
+        prepositions=prepositions | _BORROWED,
         is_head_first=language in _HEAD_FIRST,
         has_compounds=language in _COMPOUNDING,
     )

@@ -20,10 +20,10 @@ from adrank.text.analysis import (
     MAIN,
     TAIL,
     Analyzed,
-    Analyzer,
     Parsed,
     parse_texts,
 )
+from adrank.text.analyzer import Analyzer
 from adrank.text.embeddings import Embeddings, summed_vectors
 from adrank.text.spelling import Corrector, Speller
 from adrank.text.terms import (
@@ -79,7 +79,7 @@ class Texts(Struct):
                 byte_offsets=byte_offsets[: rows + 1],
                 bytes=utf8[: byte_offsets[rows]],
             ),
-            analyzed=self.analyzed.head(rows),
+            analyzed=self.analyzed.first_rows(rows),
             is_sensitive=self.is_sensitive[:rows],
             keywords=self.keywords and self.keywords.take(np.arange(rows)),
         )

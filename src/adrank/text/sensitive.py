@@ -5,6 +5,7 @@ It counts distinct cues, so that one `flood light` or `weed killer`, however oft
 
 import re
 from functools import lru_cache
+from typing import NamedTuple
 
 from adrank.text.words import spellings
 
@@ -16,25 +17,38 @@ TITLE_WEIGHT = 2.0
 LATE_WEIGHT = 0.35
 MIN_SCORE = 2.0
 
+# Words such as "kills" and "dead" count for this much on a page that names no person.
+WITHOUT_PEOPLE_WEIGHT = 0.3
+
 # Each cue is a pattern for a whole word, in lower case and without accents.
 _STRONG = r"""
-    murder\w* homicides? manslaughter massacres? genocide assassinat\w+ suicides? killed killings?
-    slain slaying died dies deaths? fatalit\w+ fatally casualt\w+ corpses? autopsy coroner funerals? mourn\w*
-    obituary wounded maimed mauled stabbed stabbings? beheaded strangled drowned lynch(?:ed|ing) tortured?
-    shootings? gunm[ae]n gunfire gunshots? bombings? bombed airstrikes? shelling terroris\w+
+    murder\w* homicides? manslaughter massacres? genocide assassinat\w+ suicides? killings inquest
+    slain slaying deaths? fatalit\w+ fatally casualt\w+ corpses? autopsy coroner funerals? mourn\w*
+    obituary wounded maimed mauled stabbed stabbings? beheaded strangled lynch(?:ed|ing) tortured?
+    shootings gunm[ae]n gunfire gunshots? bombings? bombed airstrikes? shelling terroris\w+
     hostages? kidnap\w* abduct\w+ raped? rapists? molest\w+ assault(?:ed|s)? victims? atrocit\w+ bloodshed
     disasters? catastroph\w+ traged\w+ earthquakes? quake tsunamis? wildfires? landslides? famine
     derail(?:ed|ment) wreckage evacuat(?:ed|ions?|ees) rescuers overdose
+"""
+# These are strong if the page names a person: pests and plants die too.
+_STRONG_OF_PEOPLE = r"kill(?:s|ed|ing)? die[sd] dead drown(?:s|ed|ing) perish(?:es|ed)? electrocuted shooting"
+_PEOPLE = """
+    people person man men woman women child children boy boys girl girls baby toddler teen teenager family
+    mother father parents he she his her residents workers passengers driver student students police
+"""
+# These count only beside a word of _ABROAD, because in English a tote is a bag.
+_STRONG_ABROAD = r"""
     getotet tote[nr]? todesopfer mord ermordet anschlag verletzte[n]? erdbeben katastrophe opfer gestorben
     muert[oe]s? asesin\w+ herid[oa]s atentado terremoto victimas? fallec\w+ tiroteo
-    tues? tuee?s? morts? meurtres? blesses attentat seisme victimes? decede\w*
+    tuee?s? morts? meurtres? blesses attentat seisme victimes? decede\w*
     morti uccis[oaie] omicidio feriti vittim[ae] mortos? feridos vitimas?
 """
+_ABROAD = "bei nach und der im ein eine el los las una por tras le les des dans une il nel di em um"
 _MIDDLING = r"""
-    dead deadly injured attack(?:ed|ers?|s)? hospitali[sz]ed tragic perished survivors? angriff ataque attaque
+    deadly injured attack(?:ed|ers?|s)? hospitali[sz]ed tragic survivors? angriff ataque attaque
 """
 _WEAK = r"""
-    kills? killers? fatal dying bodies injur(?:y|ies) hurt toll emergency trapped missing
+    killers? fatal dying bodies injur(?:y|ies) hurt toll emergency trapped missing
     violen\w+ shot bombs? explo(?:sions?|ded) blasts? crash\w* collision collapsed? blaze arson
     hurricanes? tornado\w* typhoons? cyclones? flood(?:s|ing|ed|waters)? devastat\w+ destroyed aftershocks?
     firefighters paramedics ambulances? police sheriffs? detectives? suspects? arrest\w* custody prosecutors?
@@ -45,27 +59,48 @@ _WEAK = r"""
 _STRONG_UNSPACED = "死亡 殺人 殺害 遺体 犠牲 負傷 地震 津波 テロ 杀人 杀害 遇难 伤亡 身亡 袭击 爆炸 灾害 災害"
 
 
-_WEIGHTS = [
-    (re.compile("|".join(cues.split())), weight)
-    for cues, weight in ((_STRONG, 1.0), (_STRONG_UNSPACED, 1.0), (_MIDDLING, 0.7), (_WEAK, 0.35))
+class _Cues(NamedTuple):
+    pattern: re.Pattern[str]
+    weight: float
+    # Unless the page has one of these words, the weight is multiplied by `otherwise`.
+    needs: frozenset[str] = frozenset()
+    otherwise: float = 1.0
+
+
+def _any_of(patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns.split()))
+
+
+_CUES = [
+    _Cues(_any_of(_STRONG + _STRONG_UNSPACED), 1.0),
+    _Cues(_any_of(_STRONG_OF_PEOPLE), 1.0, needs=frozenset(_PEOPLE.split()), otherwise=WITHOUT_PEOPLE_WEIGHT),
+    _Cues(_any_of(_STRONG_ABROAD), 1.0, needs=frozenset(_ABROAD.split()), otherwise=0.0),
+    _Cues(_any_of(_MIDDLING), 0.7),
+    _Cues(_any_of(_WEAK), 0.35),
 ]
 
 
 def is_sensitive(title: str, body: str) -> bool:
-    return sensitivity(title, body) >= MIN_SCORE
-
-
-def sensitivity(title: str, body: str) -> float:
     """Sums the weights of a page's distinct cues."""
-    weights: dict[str, float] = {}
+    found: dict[str, tuple[_Cues, float]] = {}
+    words: set[str] = set()
     parts = (body[LEAD_CHARACTERS:READ_CHARACTERS], body[:LEAD_CHARACTERS], title)
-    for text, weight in zip(parts, (LATE_WEIGHT, 1.0, TITLE_WEIGHT), strict=True):
+    for text, place_weight in zip(parts, (LATE_WEIGHT, 1.0, TITLE_WEIGHT), strict=True):
         for chunk in set(text.split()):
-            for word, strength in _cues_in(chunk[:200]):
-                weights[word] = weight * strength
-    return sum(weights.values())
+            for word, cues in _read(chunk[:200]):
+                words.add(word)
+                if cues:
+                    found[word] = (cues, place_weight)
+    score = 0.0
+    for cues, place_weight in found.values():
+        score += place_weight * cues.weight * (cues.otherwise if words.isdisjoint(cues.needs) else 1)
+    return score >= MIN_SCORE
 
 
 @lru_cache(2**15)
-def _cues_in(chunk: str) -> list[tuple[str, float]]:
-    return [(word, weight) for word in spellings(chunk) for cue, weight in _WEIGHTS if cue.fullmatch(word)]
+def _read(chunk: str) -> list[tuple[str, _Cues | None]]:
+    """Returns a chunk's words, each with the cues that it is one of."""
+    return [
+        (word, next((cues for cues in _CUES if cues.pattern.fullmatch(word)), None))
+        for word in spellings(chunk)
+    ]

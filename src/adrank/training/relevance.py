@@ -28,7 +28,7 @@ from adrank.models.inventory import Inventory
 from adrank.models.live import Segment
 from adrank.relevance.measures import MEASURES
 from adrank.relevance.model import Judge, Pairs, RelevanceModel
-from adrank.text.analysis import MAIN, NOUN, Analyzed
+from adrank.text.analysis import Analyzed
 from adrank.text.embeddings import UNIT
 from adrank.text.language import Language
 from adrank.text.words import stem_key
@@ -91,7 +91,7 @@ def refit_relevance(
     rows = GradedRows.joined([graded, unstocked])
     shipped = vocabulary.relevance
     forest, held_out_loss = fit_forest(rows, shipped.query.forest)
-    min_relevance = _gate_as_strict(shipped.query, forest, unstocked)
+    min_relevance = max(_gate_as_strict(shipped.query, forest, part) for part in (unstocked, rows))
     model = replace(shipped, query=replace(shipped.query, forest=forest, min_relevance=min_relevance))
     return model, {
         "queries": queries,
@@ -103,15 +103,15 @@ def refit_relevance(
     }
 
 
-def _gate_as_strict(shipped: Judge, forest: Forest, unstocked: GradedRows) -> float:
-    """Returns the relevance from which a forest lets in no more unstocked pairs than the shipped gate does.
+def _gate_as_strict(shipped: Judge, forest: Forest, rows: GradedRows) -> float:
+    """Returns the relevance from which a forest lets in no more of these pairs than the shipped gate does.
 
     Generous grades raise every probability, and must not open the gate.
     """
-    if not len(unstocked.label):
+    if not len(rows.label):
         return shipped.min_relevance
-    kept_out = np.mean(sigmoid(unstocked.log_odds(shipped.forest)) < shipped.min_relevance)
-    return max(shipped.min_relevance, float(np.quantile(sigmoid(unstocked.log_odds(forest)), kept_out)))
+    kept_out = np.mean(sigmoid(rows.log_odds(shipped.forest)) < shipped.min_relevance)
+    return max(shipped.min_relevance, float(np.quantile(sigmoid(rows.log_odds(forest)), kept_out)))
 
 
 def _unstocked(language: Language, ads: Table, judgments: Judgments) -> list[JudgedQuery]:
@@ -185,15 +185,13 @@ class _Kinds:
     """Tells whether ads are the same kind of thing."""
 
     def __init__(self, ads: Analyzed) -> None:
-        records = ads.records[ads.words]
-        is_head = (ads.roles == MAIN) & (records["kind"] == NOUN)
-        self._heads = np.zeros(len(ads.vectors), KEY)
-        self._heads[owners_of(ads.offsets)[is_head]] = records["form"][is_head]
+        self._heads = ads.head_forms()
         self._vectors = ads.vectors
 
     def are_like(self, rows: np.ndarray, examples: np.ndarray) -> np.ndarray:
         cosines = self._vectors[rows].astype(np.float32) @ self._vectors[examples].T / UNIT**2
-        return np.isin(self._heads[rows], self._heads[examples]) | (cosines >= SAME_KIND_COSINE).any(axis=1)
+        has_same_head = np.isin(self._heads[rows], self._heads[examples]) & (self._heads[rows] > 0)
+        return has_same_head | (cosines >= SAME_KIND_COSINE).any(axis=1)
 
 
 def fit_forest(rows: GradedRows, base: Forest | None) -> tuple[Forest, float]:
