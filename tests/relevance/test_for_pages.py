@@ -3,11 +3,11 @@ import pytest
 from adrank.text.pages import page_text
 from adrank.text.sensitive import is_sensitive
 
-ARTICLE = (
-    "<h1>How to sharpen a chainsaw</h1>"
-    + "<p>A dull chainsaw makes dust and not chips, so file each cutter of the chain at the same angle.</p>"
-    * 4
-)
+ARTICLE = """<h1>How to sharpen a chainsaw</h1>
+<p>A dull chainsaw makes dust and not chips, so file each cutter of the chain at the same angle.</p>
+<p>Clamp the bar of the chainsaw in a vise, and choose a round file that fits the chain.</p>
+<p>Give every cutter the same number of strokes with the file, or the saw will pull to one side.</p>
+<p>After five sharpenings, lower the depth gauges with a flat file, and oil the chain.</p>"""
 COOKIES = "<div><p>We use cookies to improve your experience. Accept all cookies.</p></div>"
 ATTACK = {
     "title": "Two killed in chainsaw attack",
