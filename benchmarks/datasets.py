@@ -7,9 +7,11 @@ import polars as pl
 
 from adrank.simulate.traffic import simulate
 
-REAL = ["ranklens", "yandex", "outbrain", "kdd2012"]
+REAL = ["ranklens", "yandex", "outbrain", "kdd2012", "access", "talkingdata"]
 SIMULATED = ["simulated", "one-slot"]
 SEED = 100
+# These logs' other columns are categories, which are named as features.
+CATEGORY_LOGS = ("access", "talkingdata")
 RENAMED = {
     "display_id": "request_id",
     "clicked": "click",
@@ -21,25 +23,37 @@ KEPT = ["request_id", "click", "user_id", "page_id", "ad_id", "query"]
 KEPT += ["position", "depth", "advertiser_id", "keyword_id"]
 
 
-def prepare(name, data, folder):
+def prepare(name, data, folder, seed=SEED):
     """Writes the files once, and returns their paths by table."""
-    folder = Path(folder) / name
+    folder = Path(folder) / f"{name}-{seed}"
     if not (folder / "test.parquet").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        for table, frame in _tables(name, data).items():
+        for table, frame in _tables(name, data, seed).items():
             frame.write_parquet(folder / f"{table}.parquet")
     return {path.stem: path for path in folder.glob("*.parquet")}
 
 
-def _tables(name, data):
-    if name in ("ranklens", "yandex"):
-        return {path.stem: pl.read_parquet(path) for path in (Path(data) / name).glob("*.parquet")}
+def feature_columns(name, files):
+    if name not in CATEGORY_LOGS:
+        return []
+    return [
+        column for column in pl.read_parquet_schema(files["train"]) if column not in (*KEPT, "site", "time")
+    ]
+
+
+def _tables(name, data, seed):
+    if name in ("outbrain", "kdd2012"):
+        return _split_at_random(Path(data) / name / "clicks.csv", seed)
     if name in REAL:
-        return _split_at_random(Path(data) / name / "clicks.csv")
+        tables = {path.stem: pl.read_parquet(path) for path in (Path(data) / name).glob("*.parquet")}
+        return {
+            table: frame.rename({"converted": "click"}, strict=False).drop("conversion_time", strict=False)
+            for table, frame in tables.items()
+        }
     return _simulated_tables(one_slot=name == "one-slot")
 
 
-def _split_at_random(path):
+def _split_at_random(path, seed):
     """Reads a public click log, and holds out a random quarter of its requests."""
     log = pl.read_csv(path, infer_schema=False).drop_nulls("ad_id").rename(RENAMED, strict=False)
     log = log.select(column for column in KEPT if column in log)
@@ -48,7 +62,7 @@ def _split_at_random(path):
         pl.col("user_id").replace("0", None),
     )
     request = log["request_id"].rank("dense").to_numpy() - 1 if "request_id" in log else np.arange(log.height)
-    held_out = np.random.default_rng(SEED).random(log.height) < 0.25
+    held_out = np.random.default_rng(seed).random(log.height) < 0.25
     is_test = pl.Series(held_out[request])
     return {"train": log.filter(~is_test), "test": log.filter(is_test)}
 

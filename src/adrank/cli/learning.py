@@ -76,6 +76,9 @@ def train(
     ] = None,
     cluster: Annotated[str | None, Option(help="Work on Dask: local, or tcp://HOST:PORT.")] = None,
     prior_ctr: Annotated[float, Option(help="Without a log: the click rate of a perfect match.")] = 0.02,
+    details: Annotated[
+        bool, Option("--details", help="Also print the features, settings and metrics.")
+    ] = False,
     column: o.Columns = None,
     ignore: o.Ignore = None,
     encoding: o.Encoding = None,
@@ -114,7 +117,7 @@ def train(
     if json:
         print_json(model.summary.get("validation", {}) | model.summary)
     else:
-        show_training(model.summary)
+        show_training(model.summary, details)
 
 
 def predict(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from adrank.cli.output import print_line, print_table
+from adrank.cli.verdict import verdict_lines
 from adrank.evaluation.reports.tables import TextTable, metrics_table, number
 
 if TYPE_CHECKING:
@@ -51,8 +52,8 @@ def _file_details(summary: dict[str, Any]) -> dict[str, list[str]]:
     }
 
 
-def show_training(summary: dict[str, Any]) -> None:
-    """Prints what training read, what it chose, and how well the model did."""
+def show_training(summary: dict[str, Any], details: bool) -> None:
+    """Prints what training read and a verdict. With `details`, it also prints what it chose and measured."""
     for table in summary["tables"]:
         show_file(table)
     show_tables([], summary["notes"])
@@ -68,6 +69,12 @@ def show_training(summary: dict[str, Any]) -> None:
             f"Without a log, ads rank by relevance, from a prior click rate of {summary['prior_ctr']:g}."
         )
         return
+    if details:
+        _show_fit(summary)
+    show_tables([], verdict_lines(summary))
+
+
+def _show_fit(summary: dict[str, Any]) -> None:
     settings = summary["settings"]
     print_line(f"Feature groups: {', '.join(summary['feature_groups'])}")
     print_line(f"Chosen: {settings['loss']}, C = {settings['C']:g}, {settings['trees']} trees")
@@ -79,8 +86,6 @@ def show_training(summary: dict[str, Any]) -> None:
         split_by = summary["split_by"]
         title = f"On validation data (the last quarter by {split_by}), before the refit on everything"
     print_table(*metrics_table(title, {summary["method"]: summary["validation"]}))
-    if summary["method"] == "lr":
-        print_line("lr sees clicked requests only, so its level is not a probability.")
 
 
 def show_decision(decision: Decision, title: str) -> None:

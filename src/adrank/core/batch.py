@@ -76,6 +76,12 @@ class Batch(Struct):
     def clicks(self) -> np.ndarray:
         return self.label.astype(float) * self.weight
 
+    @property
+    def rarer_outcomes(self) -> float:
+        """The number of clicks, or of skips if those are fewer. It says how much there is to learn from."""
+        clicks = float(self.clicks.sum())
+        return min(clicks, float(self.weight.sum(dtype=float)) - clicks)
+
     def clicked(self) -> np.ndarray:
         """Returns, for each request, whether it has a click."""
         return run_sums(self.offsets, self.clicks) > 0

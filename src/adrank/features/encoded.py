@@ -43,6 +43,7 @@ class EncodedTable(Struct, dict=True):
     categories: Sparse  # columns are hashes, sorted
     texts: Texts
     lineage: np.ndarray  # uint64 (rows, LINEAGE), of ads
+    values: np.ndarray  # uint64 (rows, fields): the key of each field's first value, or of a number's bin
 
     @cached_property
     def packed(self) -> Packed[TableArrays]:
@@ -70,6 +71,7 @@ class EncodedTable(Struct, dict=True):
             categories=self.categories.head(rows),
             texts=self.texts.head(rows),
             lineage=self.lineage[:rows],
+            values=self.values[:rows],
         )
 
     def stacked(self, lower: EncodedTable) -> EncodedTable:
@@ -81,6 +83,7 @@ class EncodedTable(Struct, dict=True):
             categories=self.categories.stacked(lower.categories),
             texts=self.texts.stacked(lower.texts),
             lineage=np.vstack([self.lineage, lower.lineage]),
+            values=np.vstack([self.values, lower.values]),
         )
 
     def has_terms(self, row: int) -> bool:

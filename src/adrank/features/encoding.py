@@ -11,7 +11,7 @@ from adrank.core.table import Table
 from adrank.features.categories import CategorySet, QueryCategories, categorised, category_columns
 from adrank.features.documents import KeywordFinder, ad_document, page_document
 from adrank.features.encoded import LINEAGE, EncodedTable
-from adrank.features.fields import ID, Field, LabelField, NumberField, labels_of
+from adrank.features.fields import ID, Field, LabelField, NumberField, first_keys
 from adrank.io.local_times import LOCAL_TIMES
 from adrank.io.schema import ADS, HIERARCHY, PAGES
 from adrank.relevance.model import RelevanceModel
@@ -83,10 +83,12 @@ class Encoder(Struct):
         rows = len(table)
         columns = tags = categories = Sparse.empty(rows)
         raw = np.empty((rows, len(self.fields)), np.float32)
+        values = np.empty((rows, len(self.fields)), KEY)
         parts = []
         first_column = 0
         for number, field in enumerate(self.fields):
             matrix, raw[:, number] = field.encode(table)
+            values[:, number] = field.value_keys(table)
             parts.append((matrix, first_column))
             first_column += field.width
         if parts:
@@ -97,20 +99,15 @@ class Encoder(Struct):
             hashes = hashes[np.lexsort((hashes, owners_of(labels.offsets)))]
             categories = Sparse(labels.offsets, hashes, np.ones(len(hashes), np.float32))
         lineage = self._lineage(table) if self.side == "ad" else np.empty((rows, 0), KEY)
-        return EncodedTable(table.keys, columns, tags, raw, categories, texts, lineage)
+        return EncodedTable(table.keys, columns, tags, raw, categories, texts, lineage, values)
 
     def _lineage(self, ads: Table) -> np.ndarray:
-        def first_keys(name: str) -> np.ndarray:
-            labels, keys = labels_of(ads, name)
-            filled = labels.offsets[1:] > labels.offsets[:-1]
-            return np.append(keys[labels.codes], KEY(0))[labels.offsets[:-1]] * filled
-
-        keys = {name: first_keys(name) for name in LINEAGE}
+        keys = {name: first_keys(ads, name) for name in LINEAGE}
         # Two advertisers may each have a campaign called "Brand", and two campaigns such an ad group.
         if self.campaigns_by_advertiser:
             keys["campaign_id"] = mix(keys["campaign_id"], keys["advertiser_id"] | KEY(1))
         keys["ad_group_id"] = mix(keys["ad_group_id"], keys["campaign_id"] | KEY(1))
-        keys["keyword_id"] = np.where(keys["keyword_id"] > 0, keys["keyword_id"], first_keys("keywords"))
+        keys["keyword_id"] = np.where(keys["keyword_id"] > 0, keys["keyword_id"], first_keys(ads, "keywords"))
         return np.column_stack(list(keys.values()))
 
 
@@ -146,9 +143,9 @@ class Vocabulary(Struct, dict=True):
     def encode_queries(self, queries: list[str], corrected: list[str]) -> EncodedTable:
         """A query has no columns but its text. Its key is that of the query before spelling correction."""
         texts = self.language.read("query", self.query_document(corrected))
-        empty, raw, lineage = _no_fields(len(queries))
+        empty, raw, no_keys = _no_fields(len(queries))
         categories = self._query_categories.nearest(texts.vectors) if self.category_sets else empty
-        return EncodedTable(keys_of(queries), empty, empty, raw, categories, texts, lineage)
+        return EncodedTable(keys_of(queries), empty, empty, raw, categories, texts, no_keys, no_keys)
 
     def query_document(self, corrected: list[str]) -> Document:
         parsed = parse_texts([(PARSED, corrected)], self.language.analyzer.language)

@@ -102,6 +102,11 @@ class Exposure(Struct):
         )
         return exposure, impressions * (site_rates.mean * site_rates.relative)[site]
 
+    def expected_anywhere(self, batch: Batch) -> np.ndarray:
+        """Returns the clicks that each row's position gets on average, whatever the ad and the site."""
+        clicks, impressions = self.site_counts.sum(axis=0)
+        return batch.weight * self.curve[places_of(batch.position)] * (clicks + 0.5) / (impressions + 1)
+
     def _site_rates(self, site: np.ndarray, clicks: np.ndarray, impressions: np.ndarray) -> _SiteRates:
         """Returns the sites' rates with new rows added, whose `impressions` are weighted by the curve."""
         sites = len(self.site_counts)

@@ -1,6 +1,6 @@
 """The list of feature groups, and the one path from a batch to its columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from msgspec import Struct
 from adrank.core.batch import Batch
 from adrank.core.threads import thread_map
 from adrank.features.click_graph import ClickGraph
+from adrank.features.combinations import Combinations
 from adrank.features.crosses import CommonCategories, Crosses
 from adrank.features.encoded import LINEAGE, EncodedTables
 from adrank.features.encoding import Vocabulary
@@ -30,6 +31,7 @@ AnyGroup = (
     | CommonCategories
     | Crosses
     | ClickStatistics
+    | Combinations
     | ClickGraph
     | LexicalMatch
     | UserAffinity
@@ -65,6 +67,10 @@ class Features(Struct, dict=True):
     @cached_property
     def friends(self) -> Friends | None:
         return next((group for group in self.groups if isinstance(group, Friends)), None)
+
+    @cached_property
+    def combinations(self) -> Combinations | None:
+        return next((group for group in self.groups if isinstance(group, Combinations)), None)
 
     @cached_property
     def layout(self) -> list[tuple[AnyGroup, slice, slice]]:
@@ -109,6 +115,17 @@ class Features(Struct, dict=True):
         past = CountedBatch(batch, tables, batch.clicks, expected, fade)
         return Features(thread_map(lambda group: group.counted(past), self.groups), exposure)
 
+    def with_sampled(self, sample: Batch, tables: EncodedTables) -> Features:
+        """Returns the features after their combinations have counted more of the log's sample."""
+        group = self.combinations
+        return self.with_combinations(group and group.with_rows(sample, tables, self.exposure))
+
+    def with_combinations(self, combinations: Combinations | None) -> Features:
+        groups = [
+            combinations if combinations and group is self.combinations else group for group in self.groups
+        ]
+        return Features(groups, self.exposure)
+
 
 def choose_features(
     vocabulary: Vocabulary,
@@ -116,11 +133,14 @@ def choose_features(
     tables: EncodedTables,
     extended: bool,
     timed: bool,
-    friends: Friends | None = None,
+    prepared: Sequence[AnyGroup | None] = (),
     rows: int = 0,
 ) -> Features:
-    """Returns the groups that a log of `rows` rows has data for: the paper's, or with `extended` all."""
-    groups: list[AnyGroup] = [friends] if friends else []
+    """Returns the groups that a log of `rows` rows has data for: the paper's, or with `extended` all.
+
+    The `prepared` groups come first.
+    """
+    groups: list[AnyGroup] = [group for group in prepared if group]
     if batch.rows:
         groups += _groups(vocabulary, _coverage(batch, tables), extended, timed, rows)
     return Features(groups, Exposure.empty(len(tables.site.keys)))

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from adrank.core.keys import KeyIndex, keys_of
+from adrank.core.keys import KEY, KeyIndex, keys_of
 from adrank.core.ragged import INDEX, Sparse, lengths_of, owners_of
 from adrank.core.table import Labels, Strings, Table
 
@@ -25,6 +25,13 @@ def labels_of(table: Table, name: str) -> tuple[Labels, np.ndarray]:
     labels = table.labels.get(name) or Labels.blank(len(table))
     names = labels.names.tolist()
     return labels, keys_of(names if name.endswith("_id") else map(str.casefold, names))
+
+
+def first_keys(table: Table, name: str) -> np.ndarray:
+    """Returns the key of each row's first value in a column, or 0."""
+    labels, keys = labels_of(table, name)
+    is_filled = labels.offsets[1:] > labels.offsets[:-1]
+    return np.append(keys[labels.codes], KEY(0))[labels.offsets[:-1]] * is_filled
 
 
 class LabelField(Struct, tag="labels"):
@@ -63,6 +70,10 @@ class LabelField(Struct, tag="labels"):
 
     def describe(self, column: int) -> str:
         return f"{self.name} = {self.values[column]}"
+
+    def value_keys(self, table: Table) -> np.ndarray:
+        """Returns a key for each row's first value, known or not. A blank is a value too."""
+        return first_keys(table, self.name) | KEY(1)
 
     def encode(self, table: Table) -> tuple[Sparse, np.ndarray]:
         """Returns the sparse columns, and for trees each row's first known value, or NaN."""
@@ -120,6 +131,11 @@ class NumberField(Struct, tag="number"):
         lower_bound = f"{self.edges[column - 1]:g} < " if column else ""
         upper_bound = f" <= {self.edges[column]:g}" if column < last_bin else ""
         return lower_bound + self.name + upper_bound
+
+    def value_keys(self, table: Table) -> np.ndarray:
+        """Returns a key for each row's bin. A missing number has one too."""
+        values = table.numbers.get(self.name, np.full(len(table), np.nan))
+        return np.where(np.isnan(values), 1, np.searchsorted(self.edges, values) + 2).astype(KEY)
 
     def encode(self, table: Table) -> tuple[Sparse, np.ndarray]:
         """Returns the sparse columns, where each row has its bin and its rank, and for trees the values."""

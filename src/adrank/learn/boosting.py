@@ -39,6 +39,10 @@ class TreeRows(NamedTuple):
     weight: np.ndarray
     start: np.ndarray  # log-odds before the trees
 
+    @property
+    def clicks(self) -> np.ndarray:
+        return self.label.astype(float) * self.weight
+
     @staticmethod
     def joined(parts: list[TreeRows]) -> TreeRows:
         return TreeRows(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))

@@ -82,6 +82,8 @@ def _to_format_3(model: Tree) -> None:
     _free_column_names(model)
     _split_inventory(model["inventory"])
     for table in (*model["entities"].values(), model["inventory"]["entities"]):
+        # Only combinations read these, and such a model has none.
+        table["encoded"]["values"] = np.zeros(table["encoded"]["raw"].shape, np.uint64)
         texts = table["encoded"]["texts"]
         _rename(texts, wording="symbols")
         rows = len(texts["vectors"])

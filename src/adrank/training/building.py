@@ -26,8 +26,10 @@ from adrank.training.fitting import TrainingSplits, fit_method
 from adrank.training.folds import FOLDS
 from adrank.training.methods import NO_PAIRS, Method, method_named
 from adrank.training.preparation import TrainingData, prepare
+from adrank.training.screening import screen_columns
 from adrank.training.sources import Sources
 from adrank.training.updating import updated
+from adrank.training.verdict import verdict
 
 DEFAULT_PRIOR_CTR = 0.02
 MIN_CLICKED_REQUESTS_A_SITE = 300
@@ -77,7 +79,7 @@ def build_model(sources: Sources, options: ReadOptions, settings: FitSettings) -
 def update_model(
     old: NamedModel, sources: Sources, options: ReadOptions, settings: FitSettings
 ) -> ModelArtifact | None:
-    """Returns None if the model has seen all of the log."""
+    """Returns None if the model has seen all of the log, or the rest has nothing to learn from."""
     before = old.artifact
     method = before.summary["method"]
     fixed = (
@@ -105,6 +107,14 @@ def update_model(
         stream.logs.notes.append(note)
     if not stream.rows:
         warn("The model has seen all of this log, or a later time, and stays as it is.")
+        return None
+    if not stream.clicks or stream.clicks >= stream.impressions:
+        outcomes = "skips" if stream.clicks else "clicks"
+        warn(
+            "There are no new %s in the %s new rows, so the model stays as it is.",
+            outcomes,
+            f"{stream.rows:,}",
+        )
         return None
     artifact = _assemble(prepared, method, lambda: updated(before, prepared), before)
     earlier = clicked_in(artifact.inventory, before)
@@ -161,6 +171,9 @@ def fit_predictor(
             ctr[validation.spread(validation.site) == site] = fitted.validation_ctr
             site_settings[site_names[site]] = fitted.settings
     fit = {"settings": shared.settings, "site_models": site_settings, "validation": measure(validation, ctr)}
+    fit["verdict"] = verdict(
+        splits.training.batch(), validation, ctr, splits.for_refit.batch().rarer_outcomes
+    )
     return predictor, fit
 
 
@@ -204,6 +217,7 @@ def _data_summary(prepared: TrainingData, predictor: Predictor) -> dict[str, Any
         "tables": list(map(describe, prepared.frames)),
         "log_columns": [name for name in needed if log and log.has(name)],
         "feature_groups": list(dict.fromkeys(group.title for group in predictor.features.groups)),
+        "screened_columns": screen_columns(log.spool) if log else [],
         "notes": log.notes if log else [],
         "workers": worker_count(),
     }

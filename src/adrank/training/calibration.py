@@ -11,6 +11,10 @@ from adrank.models.scorer import ListStage, Scorer
 from adrank.training.examples import Examples
 from adrank.training.linear import LinearModel
 
+# Trees start from this share of the linear model's log-odds, and what they reach has this share of the blend.
+TREES_START = 0.5
+USUAL_TREE_SHARE = 0.75
+
 
 class GroupTerms(NamedTuple):
     """Holds a value for each position, each depth and each site, such as a correction in log-odds."""

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from adrank.core.batch import Batch
 from adrank.core.progress import say
-from adrank.features.features import choose_features
+from adrank.features.features import AnyGroup, choose_features
 from adrank.features.position import PositionTerms
 from adrank.learn.boosting import TreeRows
 from adrank.learn.forest import Trees
@@ -18,14 +18,15 @@ from adrank.metrics.clicks import log_losses, sigmoid
 from adrank.models.scorer import Scorer
 from adrank.relevance.model import RelevanceModel
 from adrank.training.calibration import Calibration
+from adrank.training.combining import choose_combinations
 from adrank.training.examples import Examples, make_examples
-from adrank.training.folds import CountHistory
+from adrank.training.folds import CountHistory, counts_in_time, fold_cuts
 from adrank.training.last_stage import fit_last_stage, fit_list_stage, relative_position_slope
 from adrank.training.linear import LinearModel, choose_linear, fit_linear, select_requests
 from adrank.training.methods import POINTWISE, Method
 from adrank.training.preparation import TrainingData
 from adrank.training.sigmoid import matching_level, search_slope
-from adrank.training.stacking import Stack, beats_chance, grow_trees, held_out_rows, tree_rows
+from adrank.training.stacking import Stack, grow_trees, held_out_rows, is_harmful, tree_rows
 
 VALIDATION_FOLDS = 2
 
@@ -37,7 +38,8 @@ class TrainingSplits:
     for_choosing: Examples  # no training row's features see a validation label
     for_refit: Examples
     folds: int
-    timed: bool
+    timed: bool  # whether rows see only what came before them
+    has_time: bool  # whether the validation rows are the latest
     has_lists: bool
     relevance: RelevanceModel
 
@@ -48,13 +50,20 @@ class TrainingSplits:
         stream = prepared.stream
         assert stream
         tables = prepared.encoded_tables
+        # Friends' clicks mean something only if they came earlier.
+        in_time = counts_in_time(stream) or bool(prepared.friends)
+        groups: list[AnyGroup | None] = [prepared.friends]
+        if extended:
+            training_end = fold_cuts(stream.sample, stream.timed)[folds - VALIDATION_FOLDS]
+            training = stream.sample.slice(0, training_end)
+            groups.append(choose_combinations(prepared.vocabulary, training, tables, in_time))
         features = choose_features(
-            prepared.vocabulary, stream.sample, tables, extended, stream.timed, prepared.friends, stream.rows
+            prepared.vocabulary, stream.sample, tables, extended, in_time, groups, stream.rows
         )
-        history = CountHistory(features, stream, tables, hiding=extended)
+        history = CountHistory(features, stream, tables, hiding=extended, in_time=in_time)
         position_terms = PositionTerms.from_batch(stream.sample)
         for_refit = make_examples(history, position_terms, folds, counted_folds=folds)
-        if stream.timed:
+        if in_time:
             for_choosing = for_refit
         else:
             for_choosing = make_examples(history, position_terms, folds, folds - VALIDATION_FOLDS)
@@ -62,7 +71,8 @@ class TrainingSplits:
             for_choosing=for_choosing,
             for_refit=for_refit,
             folds=folds,
-            timed=stream.timed,
+            timed=in_time,
+            has_time=stream.timed,
             has_lists=prepared.has_lists,
             relevance=prepared.vocabulary.relevance,
         )
@@ -137,11 +147,11 @@ def fit_method(splits: TrainingSplits, method: Method, C: float | None = None) -
 
 
 def _choose_trees(splits: TrainingSplits, chosen: LinearModel) -> tuple[Trees | None, list[TreeRows]]:
-    """Returns trees if they help on validation, and the training and validation rows that they saw."""
+    """Returns trees unless they do harm on validation, and the training and validation rows that they saw."""
     training_parts = held_out_rows(splits.training, chosen, splits.training_folds, splits.timed)
     validation_rows = tree_rows(splits.validation, chosen)
     trees = grow_trees(splits.training, training_parts, stop=validation_rows)
-    if trees and not beats_chance(trees, validation_rows):
+    if trees and is_harmful(trees, chosen, validation_rows):
         trees = None
     return trees, [*training_parts, validation_rows]
 
@@ -195,7 +205,7 @@ def _last_stage_shift(
 
     With time it follows the latest quarter as the last stage judged it. Otherwise it matches the whole log.
     """
-    if splits.timed and len(validation_ctr):
+    if splits.has_time and len(validation_ctr):
         examples = splits.validation
         target = structs.replace(examples.batch(), label=validation_ctr)
     else:

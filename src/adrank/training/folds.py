@@ -1,8 +1,9 @@
 """Cuts a log into eighths, called folds, and says which requests each one's click statistics may count.
 
-With time, a request sees earlier periods only: days, or sixteenths of a shorter log. Without, it sees the
-other folds. Either way no feature sees its own label. A few ads are hidden from the counts for a while,
-so that the model meets ads without history even in a log where none is new.
+With time, a request sees earlier periods only: days, or sixteenths of a shorter log. Without time, or with
+few clicks, it sees the other folds. Either way no feature sees its own label.
+A few ads are hidden from the counts for a while, so that the model meets ads without history even in a log
+where none is new.
 """
 
 import math
@@ -33,6 +34,13 @@ MAX_PERIODS = 28
 COUNTED_ROWS = 2_000_000
 # A recent count loses half its weight over this share of the log's time.
 HALF_LIFE = 0.125
+# With fewer clicks, the early periods would have next to nothing to see.
+MIN_CLICKS_IN_TIME = 1_000
+
+
+def counts_in_time(stream: Stream) -> bool:
+    """Says whether a request's statistics count earlier periods only. Otherwise they count other folds."""
+    return stream.timed and stream.sample.rarer_outcomes >= MIN_CLICKS_IN_TIME
 
 
 def fold_cuts(batch: Batch, timed: bool) -> np.ndarray:
@@ -69,8 +77,9 @@ class CountHistory:
     """Goes through a log period by period, and keeps in `features` what has been counted."""
 
     def __init__(
-        self, features: Features, stream: Stream, encoded_tables: EncodedTables, hiding: bool
+        self, features: Features, stream: Stream, encoded_tables: EncodedTables, hiding: bool, in_time: bool
     ) -> None:
+        self.in_time = in_time
         self.initial_features = features
         self.features = features
         self.stream = stream
@@ -88,7 +97,7 @@ class CountHistory:
 
         With time, validation folds are counted too, since no training row comes after them.
         """
-        if self.stream.timed:
+        if self.in_time:
             return self._periods_in_time(folds)
         return self._periods_by_fold(folds, counted_folds)
 
@@ -115,16 +124,22 @@ class CountHistory:
                     batch = self.batch.slice(start, stop)
                     yield Period(fold=fold, batch=batch, features=self.features, hidden=hidden)
             shards = self._shards(first, last, ~hidden)
+            sample = self._sample(first, last, ~hidden)
             if last == hidden_until:
                 # The hidden ads catch up on all that they have missed.
                 shards = chain(self._shards(0, last, hidden), shards)
+                sample = Batch.joined([self._sample(0, last, hidden), sample])
                 hidden = np.zeros_like(hidden)
             fade = _fade(elapsed=time[last - 1] - time[max(first - 1, 0)], duration=time[-1] - time[0])
-            self.features = self._counted(self.features, shards, fade)
+            self.features = self._counted(self.features, shards, fade).with_sampled(
+                sample, self.encoded_tables
+            )
 
     def _periods_by_fold(self, folds: int, counted_folds: int) -> Iterator[Period]:
         counted_end = self.cuts[counted_folds]
         self.features = self._counted(self.initial_features, self.stream.shards(0, counted_end))
+        sample = self.batch.slice(0, counted_end)
+        self.features = self.features.with_sampled(sample, self.encoded_tables)
         for fold, (start, stop) in enumerate(pairwise(self.cuts[: folds + 1])):
             if start >= stop:
                 continue
@@ -133,9 +148,22 @@ class CountHistory:
                 before = self._shards(0, start, ~hidden)
                 after = self._shards(stop, counted_end, ~hidden)
                 features = self._counted(self.initial_features, chain(before, after))
+                if combinations := self.features.combinations:
+                    # These have many cells, so a fold is taken out, and the others are not counted again.
+                    is_left_out = hidden[sample.ad]
+                    is_left_out[sample.offsets[start] : sample.offsets[stop]] = True
+                    left_out = sample.rows_where(is_left_out)
+                    rest = combinations.with_rows(
+                        left_out, self.encoded_tables, self.features.exposure, sign=-1
+                    )
+                    features = features.with_combinations(rest)
             else:
                 features = self.features
             yield Period(fold=fold, batch=self.batch.slice(start, stop), features=features, hidden=hidden)
+
+    def _sample(self, first: int, last: int, wanted_ads: np.ndarray) -> Batch:
+        batch = self.batch.slice(first, last)
+        return batch.rows_where(wanted_ads[batch.ad])
 
     def _shards(self, first: int, last: int, wanted_ads: np.ndarray) -> Iterator[Batch]:
         """Yields the wanted ads' rows of the whole log, between two requests of its sample."""
@@ -163,7 +191,7 @@ class Continuation(CountHistory):
     def __init__(
         self, features: Features, stream: Stream, encoded_tables: EncodedTables, watermark: Watermark | None
     ) -> None:
-        super().__init__(features, stream, encoded_tables, hiding=False)
+        super().__init__(features, stream, encoded_tables, hiding=False, in_time=stream.timed)
         self.fade = 1.0
         if (
             watermark
@@ -182,3 +210,4 @@ class Continuation(CountHistory):
         yield Period(fold=0, batch=self.batch, features=self.initial_features, hidden=hidden)
         shards = self.stream.shards(0, self.batch.requests)
         self.features = self._counted(self.initial_features, shards, self.fade)
+        self.features = self.features.with_sampled(self.batch, self.encoded_tables)

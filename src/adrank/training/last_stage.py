@@ -16,7 +16,7 @@ from adrank.learn.newton import minimise
 from adrank.learn.objective import Objective
 from adrank.metrics.clicks import log_losses, sigmoid
 from adrank.models.scorer import ListStage
-from adrank.training.calibration import Calibration, GroupTerms
+from adrank.training.calibration import TREES_START, USUAL_TREE_SHARE, Calibration, GroupTerms
 from adrank.training.examples import Examples
 from adrank.training.linear import LinearModel
 from adrank.training.methods import POINTWISE
@@ -62,16 +62,19 @@ def fit_last_stage(validation: Examples, linear: LinearModel, tree_scores: np.nd
     parts = (scores, tree_scores, position_logits)
     share_stds = (SHARE_PRIOR_STD, SHARE_PRIOR_STD, SHARE_PRIOR_STD / 3)
     means = np.array([np.average(part, weights=batch.weight + 1e-9) for part in parts])
+    tree_share = USUAL_TREE_SHARE if tree_scores.any() else 0.0
+    usual_shares = np.array([1 - tree_share * (1 - TREES_START), tree_share, 1.0])
+    usual_level = usual_shares[0] * linear.intercept
     terms = [
-        _Term(part - mean, prior_mean=1.0, prior_std=prior_std)
-        for part, mean, prior_std in zip(parts, means, share_stds, strict=True)
+        _Term(part - mean, prior_mean=share, prior_std=prior_std)
+        for part, mean, share, prior_std in zip(parts, means, usual_shares, share_stds, strict=True)
     ]
 
     ones = np.ones(batch.rows)
     group_stds = GroupTerms.from_constant(GROUP_PRIOR_STD, sites)
     if linear.loss.points:
-        level_std = _level_prior_std(scores + tree_scores + position_logits + linear.intercept, batch)
-        terms.append(_Term(ones, prior_mean=linear.intercept + means.sum(), prior_std=level_std))
+        level_std = _level_prior_std(usual_shares @ parts + usual_level, batch)
+        terms.append(_Term(ones, prior_mean=usual_level + usual_shares @ means, prior_std=level_std))
     else:
         # A ranking loss knows no level, and nothing of what is constant in a request.
         level_mean = means.sum() + matching_level(scores + position_logits, batch)

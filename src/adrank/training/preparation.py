@@ -101,7 +101,8 @@ def prepare(
         frames = [log_frame, *frames]
         kinds |= _feature_kinds(log_frame)
         checks.named_features_are_there(log_frame, user_options.features)
-        if stream.rows:
+        # A few new rows may well have no click.
+        if stream.rows and not old:
             checks.log_has_clicks_and_skips(log_frame, stream.clicks, stream.impressions)
     judgments = (
         None
@@ -192,7 +193,9 @@ def _read_log(
     }
     log_kinds = {f"log.{name}": kind for name, kind in ad_kinds.items()}
     reading = replace(reading, kinds=reading.kinds | log_kinds)
-    spool = Spool(sources.log, reading, clicks=sources.clicks, ad_features=frozenset(ad_kinds))
+    spool = Spool(
+        sources.log, reading, clicks=sources.clicks, ad_features=frozenset(ad_kinds), keep_sample=not old
+    )
     watermark = None
     if old:
         watermark = old.watermark or Watermark.nothing()

@@ -6,6 +6,7 @@ Here `a` is called the slope, and `-b` the level.
 import numpy as np
 
 from adrank.core.batch import Batch
+from adrank.learn.boosting import TreeRows
 from adrank.metrics.clicks import MICRO_LOG_LOSS, logit, micro_by_request, sigmoid
 
 # The search for the slope looks at about this many rows.
@@ -15,7 +16,7 @@ MAX_NEWTON_STEPS = 50
 LEVEL_TOLERANCE = 1e-4
 
 
-def matching_level(logits: np.ndarray, batch: Batch) -> float:
+def matching_level(logits: np.ndarray, batch: Batch | TreeRows) -> float:
     """Returns what to add to the logits so that they predict as many clicks as there were."""
     impressions = batch.weight.sum(dtype=float)
     clicks = np.clip(batch.clicks.sum(), 0.5, max(impressions - 0.5, 0.5))

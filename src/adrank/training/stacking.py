@@ -1,4 +1,8 @@
-"""Stacks trees on the linear model. They are grown on linear scores that were fitted without those rows."""
+"""Stacks trees on the linear model. They are grown on linear scores that were fitted without those rows.
+
+Trees start from half of the linear log-odds, so they find much of the signal again in their own way. A blend
+of two such views is better than trees that only correct the linear model.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,17 +16,22 @@ from adrank.core.sums import weighted_sum
 from adrank.learn.boosting import TreeRows, grow
 from adrank.learn.forest import Trees
 from adrank.metrics.clicks import log_losses, sigmoid
-from adrank.training.calibration import Calibration
+from adrank.training.calibration import TREES_START, USUAL_TREE_SHARE, Calibration
 from adrank.training.examples import Examples
 from adrank.training.linear import LinearModel, fit_linear
+from adrank.training.sigmoid import matching_level
 
 # Skips are sampled, with weights, down to this many for each click, but to no fewer than MIN_SKIPS.
 SKIPS_PER_CLICK = 6
 MIN_SKIPS = 200_000
 MAX_ROWS = 2_000_000
-# Trees need this many clicks to learn from, and must gain this many standard errors on validation rows.
-MIN_CLICKS = 1_500
-MIN_STANDARD_ERRORS = 1.2
+# Trees need this many clicks to learn from. They are dropped if they lose this many standard errors.
+MIN_CLICKS = 30
+MAX_STANDARD_ERRORS_LOST = 0.5
+# Leaves are held back by a penalty of this share of the clicks, within these bounds.
+PENALTY_SHARE = 0.005
+PENALTY_BOUNDS = (10.0, 100.0)
+_TREE_SETTINGS = {"learning_rate": 0.07, "feature_fraction": 0.3, "max_delta_step": 3.0}
 # The runs of folds that are held out in turn. With time, the first fold has nothing before it to fit on.
 HELD_OUT_FOLDS = ((0, 2), (2, 4), (4, 6), (6, 8))
 HELD_OUT_FOLDS_IN_TIME = ((1, 2), (2, 4), (4, 6), (6, 8))
@@ -64,7 +73,7 @@ class Stack:
 
 
 def tree_rows(examples: Examples, linear: LinearModel, thinned: bool = True) -> TreeRows:
-    """Returns the examples as rows for trees, which start from the logits of `linear`."""
+    """Returns the examples as rows for trees, which start from a part of the logits of `linear`."""
     batch = examples.batch()
     logits = linear.logits(examples)
     scores = logits - linear.position_logits(examples)
@@ -87,7 +96,7 @@ def tree_rows(examples: Examples, linear: LinearModel, thinned: bool = True) -> 
         columns=columns,
         label=batch.label[kept],
         weight=(batch.weight / keep_rates)[kept],
-        start=logits[kept],
+        start=(logits - (1 - TREES_START) * (scores + linear.intercept))[kept],
     )
 
 
@@ -120,20 +129,30 @@ def held_out_rows(examples: Examples, chosen: LinearModel, folds: int, timed: bo
     return parts
 
 
-def beats_chance(trees: Trees, rows: TreeRows) -> bool:
-    """Says whether the trees clearly help. Their number was chosen on `rows`, so a small gain is no gain."""
-    losses_before = log_losses(rows.label, sigmoid(rows.start))
-    losses_after = log_losses(rows.label, sigmoid(rows.start + trees.predict(rows.columns)))
-    gains = rows.weight * (losses_before - losses_after)
-    return bool(gains.sum() > MIN_STANDARD_ERRORS * np.sqrt(np.square(gains).sum()))
+def is_harmful(trees: Trees, linear: LinearModel, rows: TreeRows) -> bool:
+    """Says whether the usual blend is worse on `rows` than the linear model alone, by more than a little."""
+    alone = rows.start + (1 - TREES_START) * (rows.columns[LINEAR_SCORE_COLUMN] + linear.intercept)
+    blended = alone + USUAL_TREE_SHARE * (rows.start + trees.predict(rows.columns) - alone)
+    lost = rows.weight * (log_losses(rows.label, sigmoid(blended)) - log_losses(rows.label, sigmoid(alone)))
+    return bool(lost.sum() > MAX_STANDARD_ERRORS_LOST * np.sqrt(np.square(lost).sum()))
 
 
 def grow_trees(examples: Examples, parts: list[TreeRows], stop: TreeRows | int) -> Trees | None:
     """Grows trees on `parts`, unless they have too few clicks. `stop` is passed on to `grow`."""
-    if sum((part.label * part.weight).sum() for part in parts) < MIN_CLICKS:
+    # A row of a report counts once, however many clicks it has.
+    clicked_rows = sum(np.count_nonzero(part.label > 0) for part in parts)
+    rarer_outcomes = min(clicked_rows, sum(np.count_nonzero(part.label < 1) for part in parts))
+    if rarer_outcomes < MIN_CLICKS:
         return None
     say("Growing trees")
     kinds = [*examples.features.kinds.values(), "number"]  # The last is the linear score.
     rising = [kind == "rate" for kind in kinds]
     categories = [column for column, kind in enumerate(kinds) if kind == "category"]
-    return grow(TreeRows.joined(parts), rising, categories, stop)
+    rows = TreeRows.joined(parts)
+    level = matching_level(rows.start, rows)
+    if isinstance(stop, TreeRows):
+        stop = stop._replace(start=stop.start + level)
+    penalty = float(np.clip(PENALTY_SHARE * rarer_outcomes, *PENALTY_BOUNDS))
+    settings = _TREE_SETTINGS | {"lambda_l2": penalty, "min_sum_hessian_in_leaf": penalty / 10}
+    trees = grow(rows._replace(start=rows.start + level), rising, categories, stop, **settings)
+    return trees and trees._replace(forest=trees.forest.rescaled(1.0, level))

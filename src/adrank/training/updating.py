@@ -26,6 +26,7 @@ from adrank.training.linear import DENSE_PENALTY, select_requests
 from adrank.training.methods import METHODS, POINTWISE, Method
 from adrank.training.preparation import TrainingData
 from adrank.training.sigmoid import matching_level
+from adrank.training.verdict import verdict
 
 # Of the weight of the earlier rows, the level feels this share, so that it follows the last days.
 LEVEL_MEMORY = 0.25
@@ -60,6 +61,7 @@ def updated(old: ModelArtifact, prepared: TrainingData) -> tuple[Predictor, dict
         "settings": old.summary["settings"],
         "site_models": old.summary["site_models"],
         "validation": measure(stream.sample, old_ctr),
+        "verdict": verdict(stream.sample, stream.sample, old_ctr, stream.sample.rarer_outcomes),
     }
     return replace(predictor, features=examples.features, scorers=scorers), summary
 
