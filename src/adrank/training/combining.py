@@ -13,6 +13,7 @@ from adrank.features.fields import ID
 from adrank.training.interactions import CodedRows, TableBooster
 
 MAX_COMBINATIONS = 32
+MIN_CLICKED_ROWS = 30
 # The search sees this many rows at most, and fewer where there are many columns.
 MAX_ROWS = 300_000
 MAX_VALUES = 4_000_000
@@ -33,7 +34,7 @@ def choose_combinations(
 ) -> Combinations | None:
     """Returns a group that has counted nothing yet, or None if no column predicts clicks in `training`."""
     sources = _sources(vocabulary, tables)
-    if not (training.rows and sources):
+    if not sources or np.count_nonzero(training.label) < MIN_CLICKED_ROWS:
         return None
     batch = _thinned(training, min(MAX_ROWS, MAX_VALUES // len(sources)))
     booster = TableBooster(_coded(batch, source_keys(sources, batch, tables), tables, in_time))
