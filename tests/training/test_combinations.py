@@ -48,7 +48,7 @@ def test_a_decision_has_the_rate_that_predict_gives(trained, tmp_path):
     request = {"candidates": [row["ad_id"][0]], "context": row.select(COLUMNS).row(0, named=True)}
     (ad,) = adrank.load(tmp_path / "m").rank(request, explain=True).ads
     assert ad.score == pytest.approx(trained.predict(row)["score"][0])
-    assert "odds of c3 x c7" in [feature["name"] for feature in ad.explanation["features"]]
+    assert "odds of context c3 x context c7" in [feature["name"] for feature in ad.explanation["features"]]
 
 
 def test_an_update_counts_cells_of_values_that_are_new(trained):
@@ -57,8 +57,15 @@ def test_an_update_counts_cells_of_values_that_are_new(trained):
     assert regret(updated, test) < regret(trained, test) / 3
 
 
-def test_a_long_log_counts_only_rows_whose_context_it_kept(monkeypatch):
+def test_the_pair_is_learned_from_the_sample_of_a_long_log(monkeypatch):
     monkeypatch.setattr(spool, "SHARD_ROWS", 20_000)
     monkeypatch.setattr(stream, "SAMPLE_ROWS", 40_000)
     model = adrank.train(planted_log(100_000, seed=6).drop("true_ctr"), features=COLUMNS)
     assert regret(model, planted_log(10_000, seed=2)) < 0.015
+
+
+def test_a_column_named_like_an_id_gets_features_of_its_own():
+    log = planted_log(10_000, seed=7).select("ad_id", "click", page_id="c3", page="c3", other="c7")
+    group = adrank.train(log, features=["page", "other"]).artifact.predictor.features.combinations
+    offsets, _ = group.members
+    assert len(group.columns) == 2 * (len(offsets) - 1)

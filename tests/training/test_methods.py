@@ -90,7 +90,11 @@ def test_trees_find_what_a_linear_model_cannot():
     row = pl.DataFrame({"ad_id": [1], "x": 1.0, "y": 1.0})
     (ad,) = model.rank(candidates=[1], context={"X": 1, "y": "1.0"}, explain=True).ads
     assert ad.ctr == pytest.approx(model.predict(row)["ctr"][0])
-    assert ad.explanation["features"][0]["name"] in ("context x", "context y", "odds of x x y")
+    assert ad.explanation["features"][0]["name"] in (
+        "context x",
+        "context y",
+        "odds of context x x context y",
+    )
 
 
 @pytest.mark.parametrize("form", ["one slot", "no request id", "counted", "sampled"])

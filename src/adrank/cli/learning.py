@@ -86,6 +86,7 @@ def train(
 ) -> None:
     """Fit a model to a click log, a table of ads, or both."""
     o.check_output(output, logs, ads, users, pages, clicks, taxonomy, extractor, graph, judgments)
+    old = adrank.load(start) if start else None
     model = adrank.train(
         logs or None,
         ads=ads,
@@ -99,7 +100,7 @@ def train(
         loss=loss,
         C=c,
         prior_ctr=prior_ctr,
-        start=start,
+        start=old,
         cluster=cluster,
         retrieval=retrieval.replace(",", " ").split(),
         embeddings=embeddings,
@@ -116,7 +117,7 @@ def train(
     say("Saved %s", output)
     if json:
         print_json(model.summary.get("validation", {}) | model.summary)
-    else:
+    elif model is not old:
         show_training(model.summary, details)
 
 

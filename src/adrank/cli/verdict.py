@@ -2,7 +2,7 @@
 
 from typing import Any
 
-MAX_NAMED_COLUMNS = 5
+NOTICEABLE_LEVEL = 0.05
 
 
 def verdict_lines(summary: dict[str, Any]) -> list[str]:
@@ -16,7 +16,13 @@ def verdict_lines(summary: dict[str, Any]) -> list[str]:
         return [
             *lines,
             f"This log is too small to learn from: it has {size}. The model's click rates are guesses. "
-            "Train again when it has a few hundred clicks and as many skips.",
+            "Train again when it has a few hundred rows with clicks, and as many without.",
+        ]
+    if not verdict["judged"]:
+        return [
+            *lines,
+            "The model cannot be judged: the quarter of the log that was held out lacks clicks, or skips. "
+            "If the log has times, check that its latest clicks were recorded.",
         ]
     if is_update:
         subject = "On the new log, the model as it was before this update"
@@ -57,6 +63,8 @@ def _order(summary: dict[str, Any]) -> list[str]:
 
 def _level(verdict: dict[str, Any]) -> str:
     state = "right" if verdict["level_is_right"] else "too high" if verdict["level"] > 1 else "too low"
+    if verdict["level_is_right"] and abs(verdict["level"] - 1) > NOTICEABLE_LEVEL:
+        state = "within chance of right"
     return f"Its level is {state}: it predicted {100 * verdict['level']:.0f} clicks for every 100 that came."
 
 
@@ -64,11 +72,12 @@ def _column_lines(columns: list[dict[str, Any]]) -> list[str]:
     lines = []
     for column in columns:
         if column["after_click"]:
+            sign = "has such a name" if column["by_name"] else "is so good"
             advice = "If so, train without it." if column["used"] else "If so, keep it out."
             lines.append(
-                f"The column {column['column']} is so good that it probably comes after the click. {advice}"
+                f"The column {column['column']} {sign} that it probably comes after the click. {advice}"
             )
-    helpful = [column["column"] for column in columns if not column["after_click"]][:MAX_NAMED_COLUMNS]
+    helpful = [column["column"] for column in columns if not column["after_click"]]
     if helpful:
         options = " ".join(f"--feature {name}" for name in helpful)
         lines.append(

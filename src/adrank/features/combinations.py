@@ -31,11 +31,11 @@ _CLICKS, _EXPECTED, _IMPRESSIONS = range(3)
 _MIN_IMPRESSIONS = 0.01
 
 
-# Offsets by combination, into the numbers of their sources.
+# Offsets by combination, into the numbers of their ingredients.
 _Members = tuple[np.ndarray, np.ndarray]
 
 
-class Source(NamedTuple):
+class Ingredient(NamedTuple):
     """A column whose values can be combined."""
 
     side: str
@@ -43,10 +43,10 @@ class Source(NamedTuple):
     name: str
 
 
-def source_keys(sources: list[Source], batch: Batch, tables: EncodedTables) -> np.ndarray:
-    """Returns the key of each source's value in each row."""
-    keys = np.empty((len(sources), batch.rows), KEY)
-    for row, (side, field, _) in zip(keys, sources, strict=True):
+def ingredient_keys(ingredients: list[Ingredient], batch: Batch, tables: EncodedTables) -> np.ndarray:
+    """Returns the key of each ingredient's value in each row."""
+    keys = np.empty((len(ingredients), batch.rows), KEY)
+    for row, (side, field, _) in zip(keys, ingredients, strict=True):
         table = getattr(tables, side)
         values = (table.keys if field == SIDE_ID else table.values[:, field])[getattr(batch, side)]
         row[:] = values if len(values) in (1, len(row)) else batch.spread(values)
@@ -61,24 +61,29 @@ class _Counts(NamedTuple):
 
 
 class Combinations(FeatureGroup, tag="combinations"):
-    sources: list[Source]
+    ingredients: list[Ingredient]
     members: _Members
     index: KeyIndex
     counts: np.ndarray  # float32 (cells, 3): clicks, expected clicks, impressions
     totals: np.ndarray  # the same over all rows
 
     @staticmethod
-    def empty(combinations: list[list[Source]]) -> Combinations:
-        sources = sorted({source for combination in combinations for source in combination})
+    def empty(combinations: list[list[Ingredient]]) -> Combinations:
+        ingredients = sorted({ingredient for combination in combinations for ingredient in combination})
         columns: dict[str, FeatureKind] = {}
         for combination in combinations:
-            name = " x ".join(source.name for source in combination)
+            name = " x ".join(ingredient.name for ingredient in combination)
+            # A column's own name may hold an x, and each combination needs columns of its own.
+            while f"odds of {name}" in columns:
+                name += "'"
             columns[f"odds of {name}"] = "rate"
             columns[f"share of {name}"] = "number"
-        numbers = [sources.index(source) for combination in combinations for source in combination]
+        numbers = [
+            ingredients.index(ingredient) for combination in combinations for ingredient in combination
+        ]
         members = (offsets_of(list(map(len, combinations))), np.array(numbers, INDEX))
         return Combinations(
-            sources=sources,
+            ingredients=ingredients,
             members=members,
             index=KeyIndex.empty(),
             counts=np.zeros((0, 3), np.float32),
@@ -92,17 +97,17 @@ class Combinations(FeatureGroup, tag="combinations"):
         return pack(_Counts(self.members, self.index.arrays, self.counts, self.totals))
 
     def fill(self, batch: Batch, tables: EncodedTables, out: np.ndarray) -> None:
-        _write_odds(self._packed, source_keys(self.sources, batch, tables), out)
+        _write_odds(self._packed, ingredient_keys(self.ingredients, batch, tables), out)
 
     def with_rows(self, batch: Batch, tables: EncodedTables, exposure: Exposure, sign: int = 1) -> Self:
         """Returns the group after these rows are counted, or with a `sign` of -1 taken out again.
 
-        This takes the place of `counted`. It is given the log's weighted sample, because of a long log only
-        that has its contexts.
+        This takes the place of `counted`. It is given the log's weighted sample, because a long log
+        keeps no other row's context.
         """
         if not batch.rows:
             return self
-        keys = _cell_keys(self.members, source_keys(self.sources, batch, tables)).ravel()
+        keys = _cell_keys(self.members, ingredient_keys(self.ingredients, batch, tables)).ravel()
         index, cells = self.index.extended(keys) if sign > 0 else (self.index, self.index.find(keys))
         # A small site's own rate would carry a row's label to the other rows of its cell.
         amounts = sign * np.column_stack([batch.clicks, exposure.expected_anywhere(batch), batch.weight])
@@ -113,14 +118,14 @@ class Combinations(FeatureGroup, tag="combinations"):
 
 @kernel
 def _cell_keys(members: _Members, values: np.ndarray) -> np.ndarray:
-    offsets, sources = members
+    offsets, ingredients = members
     keys = np.empty((len(offsets) - 1, values.shape[1]), KEY)
     for combination in range(len(keys)):
         for row in range(values.shape[1]):
             keys[combination, row] = combination + 1
-        for source in sources[offsets[combination] : offsets[combination + 1]]:
+        for ingredient in ingredients[offsets[combination] : offsets[combination + 1]]:
             for row in range(values.shape[1]):
-                keys[combination, row] = mix_two(keys[combination, row], values[source, row])
+                keys[combination, row] = mix_two(keys[combination, row], values[ingredient, row])
     return keys
 
 

@@ -171,9 +171,7 @@ def fit_predictor(
             ctr[validation.spread(validation.site) == site] = fitted.validation_ctr
             site_settings[site_names[site]] = fitted.settings
     fit = {"settings": shared.settings, "site_models": site_settings, "validation": measure(validation, ctr)}
-    fit["verdict"] = verdict(
-        splits.training.batch(), validation, ctr, splits.for_refit.batch().rarer_outcomes
-    )
+    fit["verdict"] = verdict(splits.training.batch(), validation, ctr, is_fitted=True)
     return predictor, fit
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from adrank.core.batch import Batch
 from adrank.core.keys import KEY, KeyIndex
 from adrank.core.ragged import lengths_of
-from adrank.features.combinations import SIDE_ID, Combinations, Source, source_keys
+from adrank.features.combinations import SIDE_ID, Combinations, Ingredient, ingredient_keys
 from adrank.features.encoded import EncodedTables
 from adrank.features.encoding import Vocabulary
 from adrank.features.exposure import Exposure
@@ -33,11 +33,11 @@ def choose_combinations(
     vocabulary: Vocabulary, training: Batch, tables: EncodedTables, in_time: bool
 ) -> Combinations | None:
     """Returns a group that has counted nothing yet, or None if no column predicts clicks in `training`."""
-    sources = _sources(vocabulary, tables)
-    if not sources or np.count_nonzero(training.label) < MIN_CLICKED_ROWS:
+    ingredients = _ingredients(vocabulary, tables)
+    if not ingredients or np.count_nonzero(training.label) < MIN_CLICKED_ROWS:
         return None
-    batch = _thinned(training, min(MAX_ROWS, MAX_VALUES // len(sources)))
-    booster = TableBooster(_coded(batch, source_keys(sources, batch, tables), tables, in_time))
+    batch = _rich_in_clicks(training, min(MAX_ROWS, MAX_VALUES // len(ingredients)))
+    booster = TableBooster(_coded(batch, ingredient_keys(ingredients, batch, tables), tables, in_time))
     found = booster.find_combinations(MAX_COMBINATIONS, max(MIN_GAIN, MIN_GAIN_A_ROW * batch.rows))
     if found and training.rarer_outcomes < FEW_CLICKS:
         found = found + booster.strongest_others(MAX_COMBINATIONS - len(found), MIN_GAIN_ALONE)
@@ -50,25 +50,27 @@ def choose_combinations(
         expected_cells = cells * (training.rows / batch.rows) ** ((cells / batch.rows) ** 0.25)
         if expected_cells <= room:
             room -= expected_cells
-            chosen.append([sources[column] for column in sorted(combination)])
+            chosen.append([ingredients[column] for column in sorted(combination)])
     return Combinations.empty(chosen) if chosen else None
 
 
-def _sources(vocabulary: Vocabulary, tables: EncodedTables) -> list[Source]:
-    """Returns the ids and the fields that have more than one value."""
-    sources = []
+def _ingredients(vocabulary: Vocabulary, tables: EncodedTables) -> list[Ingredient]:
+    """Returns the fields, and the ids of the sides that have several."""
+    ingredients = []
     for side, table in tables._asdict().items():
         if np.count_nonzero(table.keys) > 2:  # One key stands for any unknown id.
-            sources.append(Source(side, SIDE_ID, side))
+            ingredients.append(Ingredient(side, SIDE_ID, side))
         for number, field in enumerate(vocabulary.encoders[side].fields):
             if field.name != ID:
-                name = field.name if side == "context" else f"{side} {field.name}"
-                sources.append(Source(side, number, name))
-    return sources
+                ingredients.append(Ingredient(side, number, f"{side} {field.name}"))
+    return ingredients
 
 
-def _thinned(batch: Batch, rows: int) -> Batch:
-    """Returns about `rows` rows at most. Clicked requests are kept first, as they hold most of the signal."""
+def _rich_in_clicks(batch: Batch, rows: int) -> Batch:
+    """Returns about `rows` rows at most. Clicked requests are kept first, as they hold most of the signal.
+
+    That raises every cell's odds by one factor, which the search does not mind.
+    """
     if batch.rows <= rows:
         return batch
     clicked = batch.clicked()

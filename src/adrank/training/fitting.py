@@ -38,8 +38,8 @@ class TrainingSplits:
     for_choosing: Examples  # no training row's features see a validation label
     for_refit: Examples
     folds: int
-    timed: bool  # whether rows see only what came before them
-    has_time: bool  # whether the validation rows are the latest
+    in_time: bool  # whether rows see only what came before them
+    timed: bool  # whether the validation rows are the latest
     has_lists: bool
     relevance: RelevanceModel
 
@@ -71,8 +71,8 @@ class TrainingSplits:
             for_choosing=for_choosing,
             for_refit=for_refit,
             folds=folds,
-            timed=in_time,
-            has_time=stream.timed,
+            in_time=in_time,
+            timed=stream.timed,
             has_lists=prepared.has_lists,
             relevance=prepared.vocabulary.relevance,
         )
@@ -92,7 +92,7 @@ class TrainingSplits:
     def where(self, wanted: Callable[[Batch], np.ndarray]) -> TrainingSplits:
         """Returns the splits of the requests that `wanted` marks."""
         for_refit = self.for_refit.where(wanted)
-        for_choosing = for_refit if self.timed else self.for_choosing.where(wanted)
+        for_choosing = for_refit if self.in_time else self.for_choosing.where(wanted)
         return replace(self, for_choosing=for_choosing, for_refit=for_refit)
 
 
@@ -148,7 +148,7 @@ def fit_method(splits: TrainingSplits, method: Method, C: float | None = None) -
 
 def _choose_trees(splits: TrainingSplits, chosen: LinearModel) -> tuple[Trees | None, list[TreeRows]]:
     """Returns trees unless they do harm on validation, and the training and validation rows that they saw."""
-    training_parts = held_out_rows(splits.training, chosen, splits.training_folds, splits.timed)
+    training_parts = held_out_rows(splits.training, chosen, splits.training_folds, splits.in_time)
     validation_rows = tree_rows(splits.validation, chosen)
     trees = grow_trees(splits.training, training_parts, stop=validation_rows)
     if trees and is_harmful(trees, chosen, validation_rows):
@@ -160,7 +160,7 @@ def _regrow_trees(
     splits: TrainingSplits, chosen: LinearModel, parts: list[TreeRows], trees: Trees
 ) -> Trees | None:
     """Grows the trees again on all rows, and a few more of them since there is more to learn from."""
-    if not splits.timed:
+    if not splits.in_time:
         parts = held_out_rows(splits.for_refit, chosen, splits.folds, timed=False)
     rounds = round(len(trees.forest.leaves) * splits.folds / (splits.folds - 1))
     return grow_trees(splits.for_refit, parts, stop=rounds)
@@ -205,7 +205,7 @@ def _last_stage_shift(
 
     With time it follows the latest quarter as the last stage judged it. Otherwise it matches the whole log.
     """
-    if splits.has_time and len(validation_ctr):
+    if splits.timed and len(validation_ctr):
         examples = splits.validation
         target = structs.replace(examples.batch(), label=validation_ctr)
     else:

@@ -194,7 +194,7 @@ def _read_log(
     log_kinds = {f"log.{name}": kind for name, kind in ad_kinds.items()}
     reading = replace(reading, kinds=reading.kinds | log_kinds)
     spool = Spool(
-        sources.log, reading, clicks=sources.clicks, ad_features=frozenset(ad_kinds), keep_sample=not old
+        sources.log, reading, clicks=sources.clicks, ad_features=frozenset(ad_kinds), for_screening=not old
     )
     watermark = None
     if old:

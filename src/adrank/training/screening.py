@@ -7,31 +7,33 @@ import polars as pl
 
 from adrank.core.keys import keys_of
 from adrank.core.ragged import offsets_of
-from adrank.io.clicklog.spool import REQUEST_COLUMNS, Spool
+from adrank.io.clicklog.spool import REQUEST_COLUMNS, ROW_HASH, Spool
 from adrank.io.schema import HIERARCHY, is_outcome
 from adrank.metrics.clicks import log_losses, logit, sigmoid
 from adrank.training.interactions import CodedRows, TableBooster
 
 BLOCKS = 8
 BINS = 16
-MIN_CLICKS = 30
+MIN_CLICKED_ROWS = 30
 # A column helps if it gains this much log likelihood, and this share of what is left to explain.
 MIN_GAIN = 10.0
 MIN_SHARE = 0.002
 # A column is too good if it explains this share, or if some values are all but certain clicks.
 LEAK_SHARE = 0.5
 CERTAIN_RATE = 0.98
-MIN_CERTAIN_CLICKS = 15
+MAX_CHANCE = 1e-6
+# Where more of the rows are clicked, a certain click is nothing odd.
+MAX_CLICKED_SHARE = 0.8
 
 
 def screen_columns(spool: Spool) -> list[dict[str, Any]]:
     """Returns what is worth saying of the free columns, the most telling first."""
-    named = [name for name in spool.frame.features if name in spool.sample]
-    left_out = [name for name in spool.frame.left_out if name in spool.sample]
+    named = [name for name in spool.frame.features if name in spool.screened]
+    left_out = [name for name in spool.frame.left_out if name in spool.screened]
     if not (named or left_out):
         return []
-    log, rows = _in_blocks(spool.sample)
-    if min(rows.label @ rows.weight, (1 - rows.label) @ rows.weight) < MIN_CLICKS:
+    log, rows = _in_blocks(spool.screened)
+    if min(np.count_nonzero(rows.label > 0), np.count_nonzero(rows.label < 1)) < MIN_CLICKED_ROWS:
         return []
     ids = [name for name in ("position", "depth", "ad_id", *REQUEST_COLUMNS, *HIERARCHY) if name in log]
     codes = {name: _codes(log[name], is_id=name in ids) for name in [*ids, *named, *left_out]}
@@ -51,7 +53,8 @@ def screen_columns(spool: Spool) -> list[dict[str, Any]]:
     }
     trusted = [name for name in named if name not in leaks]
     beside_named = gains(ids + trusted, left_out) if trusted and left_out else alone
-    findings = {name: alone[name][1] for name in leaks}
+    suspects = leaks | {name for name in named if is_outcome(name) and alone[name][0] >= MIN_GAIN}
+    findings = {name: alone[name][1] for name in suspects}
     for name in set(left_out) - leaks:
         gain, share = beside_named[name]
         if gain >= MIN_GAIN and share >= MIN_SHARE:
@@ -60,8 +63,9 @@ def screen_columns(spool: Spool) -> list[dict[str, Any]]:
         {
             "column": name,
             "used": name in named,
-            "gain": share,
+            "share_explained": share,
             "after_click": name in leaks or is_outcome(name),
+            "by_name": name not in leaks and is_outcome(name),
         }
         for name, share in sorted(findings.items(), key=lambda finding: (-finding[1], finding[0]))
     ]
@@ -69,6 +73,7 @@ def screen_columns(spool: Spool) -> list[dict[str, Any]]:
 
 def _in_blocks(log: pl.DataFrame) -> tuple[pl.DataFrame, CodedRows]:
     """Sorts the rows into blocks of whole requests, and returns them with their labels but no codes yet."""
+    log = log.sort(ROW_HASH, "click")
     if "request_id" in log and log["request_id"].count():
         blocks = (keys_of(log["request_id"]) % BLOCKS).astype(int)
     else:
@@ -92,12 +97,13 @@ def _codes(column: pl.Series, is_id: bool) -> np.ndarray:
 
 
 def _marks_clicks(codes: np.ndarray, rows: CodedRows) -> bool:
-    """Says whether some values occur with clicks alone, as a sale does, although most rows are skips."""
-    clicks = np.bincount(codes, rows.label * rows.weight)
-    impressions = np.bincount(codes, rows.weight)
+    """Says whether some values occur in clicked rows alone, as a sale does, and too often for chance."""
+    is_clicked = rows.label > 0
+    clicked = np.bincount(codes, is_clicked)
+    total = np.bincount(codes)
     # The usual value of such a column is "none", and its other values may each be rare.
-    others = np.arange(len(clicks)) != impressions.argmax()
-    clicks = np.append(clicks, clicks[others].sum())
-    impressions = np.append(impressions, impressions[others].sum())
-    is_certain = (clicks >= MIN_CERTAIN_CLICKS) & (clicks >= CERTAIN_RATE * impressions)
-    return bool(is_certain.any() and np.average(rows.label, weights=rows.weight) < 0.5)
+    others = np.arange(len(total)) != total.argmax()
+    clicked = np.append(clicked, clicked[others].sum())
+    total = np.append(total, total[others].sum())
+    is_certain = (clicked >= CERTAIN_RATE * total) & (is_clicked.mean() ** clicked < MAX_CHANCE)
+    return bool(is_certain.any() and is_clicked.mean() < MAX_CLICKED_SHARE)

@@ -61,7 +61,7 @@ def updated(old: ModelArtifact, prepared: TrainingData) -> tuple[Predictor, dict
         "settings": old.summary["settings"],
         "site_models": old.summary["site_models"],
         "validation": measure(stream.sample, old_ctr),
-        "verdict": verdict(stream.sample, stream.sample, old_ctr, stream.sample.rarer_outcomes),
+        "verdict": verdict(stream.sample, stream.sample, old_ctr, is_fitted=False),
     }
     return replace(predictor, features=examples.features, scorers=scorers), summary
 

@@ -40,10 +40,12 @@ from adrank.io.schema import (
 SHARD_ROWS = 2_000_000
 # This is the number of hash partitions that a long log is split into. A shard is made of several.
 PARTITIONS = 256
-SAMPLE_ROWS = 200_000
+SCREENED_ROWS = 200_000
 REQUEST_COLUMNS = ["site", "query", "page_id", "user_id"]
 # This column holds a row's index in the whole log.
 LOG_ROW = "__at__"
+# This column of the screened rows holds a hash of what the row says.
+ROW_HASH = "__hash__"
 # This column holds the number of rows in which a variant of an ad appears.
 COUNT = "__count__"
 # What a log may say about an ad that can change its click rate. Money never does.
@@ -63,7 +65,7 @@ class Spool:
         is_aggregated: Whether rows are counts of impressions, and not single ones.
         distinct_values: The sorted values of each of `REQUEST_COLUMNS`.
         variants: Each ad with each set of values that the log gives it.
-        sample: With `keep_sample`, a random part of the rows, which also has the left-out columns as text.
+        screened: With `for_screening`, a random part of the rows, with the left-out columns as text.
         written: With `keep_written`, a loader for each piece of the log as it was written.
     """
 
@@ -80,12 +82,12 @@ class Spool:
         labelled: bool = True,
         ad_features: frozenset[str] = frozenset(),
         keep_written: bool = False,
-        keep_sample: bool = False,
+        for_screening: bool = False,
     ) -> None:
         """A `--feature` column among `ad_features` is that row's value for the ad; the others are context."""
         self._ad_features = ad_features
         self._keep_written = keep_written
-        self._keep_sample = keep_sample
+        self._for_screening = for_screening
         optional = [] if labelled and clicks is None else ["click"]
         click_table = None if clicks is None else _ClickTable(read_frame(clicks, CLICKS, reading))
         kinds = dict(reading.kinds)
@@ -143,7 +145,7 @@ class Spool:
         self.distinct_values = {name: pl.Series(name, dtype=pl.String) for name in REQUEST_COLUMNS}
         self.variants = pl.DataFrame(schema={"ad_id": pl.String})
         self.written: list[Callable[[], pl.DataFrame]] = []
-        self.sample = pl.DataFrame()
+        self.screened = pl.DataFrame()
         self._sampled_one_in = 1
         self._lowest_position = 1
         self._spill = Spill()
@@ -161,24 +163,26 @@ class Spool:
         self._note_variants(values)
         if self._keep_written:
             self.written.append(self._spill.put(frame.written, on_disk=self.is_long))
-        if self._keep_sample and (frame.left_out or frame.features):
-            self._extend_sample(values, frame)
+        if self._for_screening and (frame.left_out or frame.features):
+            self._extend_screened(values, frame)
         self._in_memory.append(values)
         while self.is_long and self._in_memory:
             self._partition(self._in_memory.pop())
 
-    def _extend_sample(self, values: pl.DataFrame, piece: Frame) -> None:
-        is_drawn = pl.col(LOG_ROW).hash() % self._sampled_one_in == 0
+    def _extend_screened(self, values: pl.DataFrame, piece: Frame) -> None:
         left_out = piece.written.select(name for name in piece.left_out if name in piece.written)
-        rows = values.hstack(left_out.select(~pl.selectors.nested())).filter(is_drawn)
-        rows = rows.with_columns(
-            pl.selectors.list().list.first(),
-            pl.selectors.by_name(left_out.columns, require_all=False).cast(pl.String),
-        )
-        self.sample = pl.concat([self.sample, rows], how="diagonal_relaxed")
-        while self.sample.height > SAMPLE_ROWS:
+        left_out = left_out.with_columns(pl.selectors.list(pl.selectors.string()).list.join("|"))
+        # Times and durations are screened as numbers.
+        left_out = left_out.select(~pl.selectors.nested()).with_columns(pl.selectors.temporal().to_physical())
+        rows = values.drop(FILE, ROW, LOG_ROW).with_columns(pl.selectors.list().list.first())
+        rows = rows.hstack(left_out.cast(pl.String))
+        # A row's hash leaves out its click, and does not depend on where the row stands.
+        rows = rows.with_columns(pl.struct(pl.exclude("click")).hash().alias(ROW_HASH))
+        is_drawn = pl.col(ROW_HASH) % self._sampled_one_in == 0
+        self.screened = pl.concat([self.screened, rows.filter(is_drawn)], how="diagonal_relaxed")
+        while self.screened.height > SCREENED_ROWS:
             self._sampled_one_in *= 2
-            self.sample = self.sample.filter(pl.col(LOG_ROW).hash() % self._sampled_one_in == 0)
+            self.screened = self.screened.filter(pl.col(ROW_HASH) % self._sampled_one_in == 0)
 
     def _extend_frame(self, piece: Frame) -> pl.DataFrame:
         """Adds a piece to the log's description, and returns its rows numbered within the whole log."""
