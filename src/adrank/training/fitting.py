@@ -26,7 +26,7 @@ from adrank.training.linear import LinearModel, choose_linear, fit_linear, selec
 from adrank.training.methods import POINTWISE, Method
 from adrank.training.preparation import TrainingData
 from adrank.training.sigmoid import matching_level, search_slope
-from adrank.training.stacking import Stack, grow_trees, held_out_rows, is_harmful, tree_rows
+from adrank.training.stacking import Stack, are_worth_keeping, grow_trees, held_out_rows, tree_rows
 
 VALIDATION_FOLDS = 2
 
@@ -147,11 +147,11 @@ def fit_method(splits: TrainingSplits, method: Method, C: float | None = None) -
 
 
 def _choose_trees(splits: TrainingSplits, chosen: LinearModel) -> tuple[Trees | None, list[TreeRows]]:
-    """Returns trees unless they do harm on validation, and the training and validation rows that they saw."""
+    """Returns trees if validation speaks for them, and the training and validation rows that they saw."""
     training_parts = held_out_rows(splits.training, chosen, splits.training_folds, splits.in_time)
     validation_rows = tree_rows(splits.validation, chosen)
     trees = grow_trees(splits.training, training_parts, stop=validation_rows)
-    if trees and is_harmful(trees, chosen, validation_rows):
+    if trees and not are_worth_keeping(trees, chosen, validation_rows):
         trees = None
     return trees, [*training_parts, validation_rows]
 

@@ -25,9 +25,13 @@ from adrank.training.sigmoid import matching_level
 SKIPS_PER_CLICK = 6
 MIN_SKIPS = 200_000
 MAX_ROWS = 2_000_000
-# Trees need this many clicks to learn from. They are dropped if they lose this many standard errors.
+# Trees need this many clicks to learn from.
 MIN_CLICKS = 30
-MAX_STANDARD_ERRORS_LOST = 0.5
+# They must gain this many standard errors on validation rows.
+MIN_STANDARD_ERRORS = 1.2
+# A few validation clicks can hardly show a gain, so there they only must not lose much.
+FEW_VALIDATION_CLICKS = 2_000
+MIN_STANDARD_ERRORS_OF_FEW = -0.5
 # Leaves are held back by a penalty of this share of the clicks, within these bounds.
 PENALTY_SHARE = 0.005
 PENALTY_BOUNDS = (10.0, 100.0)
@@ -129,20 +133,26 @@ def held_out_rows(examples: Examples, chosen: LinearModel, folds: int, timed: bo
     return parts
 
 
-def is_harmful(trees: Trees, linear: LinearModel, rows: TreeRows) -> bool:
-    """Says whether the usual blend is worse on `rows` than the linear model alone, by more than a little."""
+def are_worth_keeping(trees: Trees, linear: LinearModel, rows: TreeRows) -> bool:
+    """Compares the usual blend with the linear model alone, on validation rows."""
     alone = rows.start + (1 - TREES_START) * (rows.columns[LINEAR_SCORE_COLUMN] + linear.intercept)
     blended = alone + USUAL_TREE_SHARE * (rows.start + trees.predict(rows.columns) - alone)
-    lost = rows.weight * (log_losses(rows.label, sigmoid(blended)) - log_losses(rows.label, sigmoid(alone)))
-    return bool(lost.sum() > MAX_STANDARD_ERRORS_LOST * np.sqrt(np.square(lost).sum()))
+    gains = rows.weight * (log_losses(rows.label, sigmoid(alone)) - log_losses(rows.label, sigmoid(blended)))
+    has_few = _rarer_rows([rows]) < FEW_VALIDATION_CLICKS
+    needed = MIN_STANDARD_ERRORS_OF_FEW if has_few else MIN_STANDARD_ERRORS
+    return bool(gains.sum() > needed * np.sqrt(np.square(gains).sum()))
+
+
+def _rarer_rows(parts: list[TreeRows]) -> int:
+    """Counts the rows with a click, or those with a skip if they are fewer. A row of a report counts once."""
+    with_click = sum(np.count_nonzero(part.label > 0) for part in parts)
+    return int(min(with_click, sum(np.count_nonzero(part.label < 1) for part in parts)))
 
 
 def grow_trees(examples: Examples, parts: list[TreeRows], stop: TreeRows | int) -> Trees | None:
     """Grows trees on `parts`, unless they have too few clicks. `stop` is passed on to `grow`."""
-    # A row of a report counts once, however many clicks it has.
-    clicked_rows = sum(np.count_nonzero(part.label > 0) for part in parts)
-    rarer_outcomes = min(clicked_rows, sum(np.count_nonzero(part.label < 1) for part in parts))
-    if rarer_outcomes < MIN_CLICKS:
+    rarer_rows = _rarer_rows(parts)
+    if rarer_rows < MIN_CLICKS:
         return None
     say("Growing trees")
     kinds = [*examples.features.kinds.values(), "number"]  # The last is the linear score.
@@ -152,7 +162,7 @@ def grow_trees(examples: Examples, parts: list[TreeRows], stop: TreeRows | int) 
     level = matching_level(rows.start, rows)
     if isinstance(stop, TreeRows):
         stop = stop._replace(start=stop.start + level)
-    penalty = float(np.clip(PENALTY_SHARE * rarer_outcomes, *PENALTY_BOUNDS))
+    penalty = float(np.clip(PENALTY_SHARE * rarer_rows, *PENALTY_BOUNDS))
     settings = _TREE_SETTINGS | {"lambda_l2": penalty, "min_sum_hessian_in_leaf": penalty / 10}
     trees = grow(rows._replace(start=rows.start + level), rising, categories, stop, **settings)
     return trees and trees._replace(forest=trees.forest.rescaled(1.0, level))
