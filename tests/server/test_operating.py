@@ -120,7 +120,7 @@ def test_a_hard_kill_loses_no_acknowledged_click_and_exceeds_no_budget(launch, l
 
 def test_the_console_and_the_links_in_a_browser(launch, request):
     server = launch("--workers", 1, "--trusted-proxy", "10.0.0.0/8").ready()
-    server.put("a", title="Red shoes <img src=x onerror=document.title='run'>", daily_budget=100, bid=9)
+    server.put("a", title="Red shoes with <img src=x onerror=document.title='run'>", daily_budget=100, bid=9)
     statuses = [
         server.http.get(server.rank()[0]["click_url"], headers={"X-Forwarded-For": chain}).headers[
             "adrank-status"

@@ -22,7 +22,13 @@ from adrank.training.combining import choose_combinations
 from adrank.training.examples import Examples, make_examples
 from adrank.training.folds import CountHistory, counts_in_time, fold_cuts
 from adrank.training.last_stage import fit_last_stage, fit_list_stage, relative_position_slope
-from adrank.training.linear import LinearModel, choose_linear, fit_linear, select_requests
+from adrank.training.linear import (
+    MIN_VALIDATION_CLICKS,
+    LinearModel,
+    choose_linear,
+    fit_linear,
+    select_requests,
+)
 from adrank.training.methods import POINTWISE, Method
 from adrank.training.preparation import TrainingData
 from adrank.training.sigmoid import matching_level, search_slope
@@ -115,7 +121,7 @@ def fit_method(splits: TrainingSplits, method: Method, C: float | None = None) -
     calibration = Calibration()
     validation_ctr = np.empty(0)
     if splits.validation.pieces:
-        if method.trees:
+        if method.trees and splits.validation.batch().rarer_outcomes >= MIN_VALIDATION_CLICKS:
             trees, tree_parts = _choose_trees(splits, chosen)
         calibration, validation_ctr = _calibrate(splits, method, Stack(chosen, trees))
 
