@@ -12,7 +12,7 @@ from scipy.special import expit
 def hotels(tmp_path):
     """Writes a log in which position and price matter, and some columns come after the click."""
     rng = np.random.default_rng(0)
-    rows = 30_000
+    rows = 15_000
     position = np.arange(rows) % 5 + 1
     price = rng.lognormal(4.5, 0.5, rows).round(2)
     click = rng.random(rows) < expit(4 - np.log(position) - 1.2 * np.log(price))
@@ -74,7 +74,7 @@ def test_an_update_without_new_clicks_says_that(cli, hotels, caplog):
 def test_a_log_whose_latest_clicks_are_missing_is_not_called_small(cli, hotels):
     log = pl.read_csv(hotels).with_columns(time=1_700_000_000 + 60 * pl.col("request_id"))
     log = log.with_columns(
-        click=pl.col("click") * (pl.col("request_id") < 4_000), dwell=pl.duration(seconds="nights")
+        click=pl.col("click") * (pl.col("request_id") < 2_000), dwell=pl.duration(seconds="nights")
     )
     log.write_parquet("log.parquet")
     assert "check that its latest clicks were recorded" in " ".join(

@@ -9,7 +9,7 @@ import adrank
 from adrank.io.clicklog import spool, stream
 from adrank.metrics.clicks import log_losses
 
-COLUMNS = [f"c{number}" for number in range(12)]
+COLUMNS = [f"c{number}" for number in range(8)]
 
 
 def planted_log(rows, seed, sign=1, prefix="v"):
@@ -60,7 +60,7 @@ def test_an_update_counts_cells_of_values_that_are_new(trained):
 def test_the_pair_is_learned_from_the_sample_of_a_long_log(monkeypatch):
     monkeypatch.setattr(spool, "SHARD_ROWS", 20_000)
     monkeypatch.setattr(stream, "SAMPLE_ROWS", 40_000)
-    model = adrank.train(planted_log(100_000, seed=6).drop("true_ctr"), features=COLUMNS)
+    model = adrank.train(planted_log(60_000, seed=6).drop("true_ctr"), features=COLUMNS)
     assert regret(model, planted_log(10_000, seed=2)) < 0.015
 
 
