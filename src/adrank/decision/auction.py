@@ -82,12 +82,8 @@ def run_auctions(
     """`slots` has a value for each auction, and the floor and the limit have one for each or for all."""
     offsets, q, bid, advertiser, id_order = bidders
     ranks = (q if bid is None else bid * q, q, id_order.astype(np.int64, copy=False))
-    floors = floor if isinstance(floor, np.ndarray) else np.full(len(slots), floor)
-    limits = (
-        ads_per_advertiser
-        if isinstance(ads_per_advertiser, np.ndarray)
-        else np.full(len(slots), ads_per_advertiser)
-    )
+    floors = np.full(len(slots), floor)
+    limits = np.full(len(slots), ads_per_advertiser)
     bids = _UNPRICED if bid is None else bid
     return Outcome(*_run(offsets, ranks, bids, advertiser, slots, floors, limits, *lottery))
 

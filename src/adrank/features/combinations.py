@@ -48,8 +48,7 @@ def ingredient_keys(ingredients: list[Ingredient], batch: Batch, tables: Encoded
     keys = np.empty((len(ingredients), batch.rows), KEY)
     for row, (side, field, _) in zip(keys, ingredients, strict=True):
         table = getattr(tables, side)
-        values = (table.keys if field == SIDE_ID else table.values[:, field])[getattr(batch, side)]
-        row[:] = values if len(values) in (1, len(row)) else batch.spread(values)
+        row[:] = (table.keys if field == SIDE_ID else table.values[:, field])[batch.rows_in(side)]
     return keys
 
 

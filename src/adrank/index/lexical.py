@@ -8,7 +8,7 @@ from adrank.core.kernels import kernel, leaf, signed
 from adrank.core.ragged import sort_start
 from adrank.index.eligibility import ELIGIBLE, Eligibility, refusal
 from adrank.index.terms import ad_impacts
-from adrank.index.top import best_ads, entry, keep_best, new_buffer
+from adrank.index.top import best_ads, collect, entry, new_buffer
 from adrank.text.analysis import Analyzed
 
 IMPACT_SCALE = 65_535
@@ -130,11 +130,7 @@ def _max_score(
             new = entry(scores[touched[i]], ad)
             scores[touched[i]] = 0
             if new > bar and refusal(eligibility, ad) == ELIGIBLE:
-                buffer[size] = new
-                size += 1
-                if size == len(buffer):
-                    bar = keep_best(buffer, size, wanted)
-                    size = wanted
+                size, bar = collect(buffer, size, bar, new, wanted)
 
 
 @leaf

@@ -8,7 +8,7 @@ from adrank.core.ragged import sort_start
 from adrank.index.delivery import REPRICED, bid_of
 from adrank.index.eligibility import ELIGIBLE, Eligibility, refusal
 from adrank.index.lexical import IMPACT_SCALE, LexicalIndex, first_from
-from adrank.index.top import best_ads, entry, keep_best, new_buffer
+from adrank.index.top import best_ads, collect, entry, new_buffer
 
 # An ad's bid and rate are asked for this many ads before they are read.
 _AHEAD = 16
@@ -33,11 +33,7 @@ def best_eligible(
                 continue
             new = _entry_by_merit(eligibility, signed(ad), base_rates[ad])
             if new > bar and refusal(eligibility, signed(ad)) == ELIGIBLE:
-                buffer[size] = new
-                size += 1
-                if size == len(buffer):
-                    bar = keep_best(buffer, size, count)
-                    size = count
+                size, bar = collect(buffer, size, bar, new, count)
     return best_ads(buffer, size, count)
 
 
@@ -59,11 +55,7 @@ def best_with_words(
         ad = signed(ads[i])
         new = _entry_by_merit(eligibility, ad, base_rates[ad] * (impacts[i] / IMPACT_SCALE) ** 2)
         if new > bar and refusal(eligibility, ad) == ELIGIBLE:
-            buffer[size] = new
-            size += 1
-            if size == len(buffer):
-                bar = keep_best(buffer, size, count)
-                size = count
+            size, bar = collect(buffer, size, bar, new, count)
     return best_ads(buffer, size, count)
 
 

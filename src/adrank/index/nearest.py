@@ -9,7 +9,7 @@ from adrank.core.kernels import kernel, signed
 from adrank.core.ragged import INDEX, group_by
 from adrank.core.threads import thread_map
 from adrank.index.eligibility import ELIGIBLE, Eligibility, refusal
-from adrank.index.top import best_ads, entry, keep_best, new_buffer
+from adrank.index.top import best_ads, collect, entry, new_buffer
 from adrank.text.embeddings import UNIT, dot, prefetch_row
 
 MIN_ADS_SCANNED = 2_000
@@ -83,10 +83,6 @@ def search_vectors(
             if refusal(eligibility, signed(members[i])) != ELIGIBLE:
                 refused += 1
                 continue
-            buffer[size] = new
-            size += 1
-            if size == len(buffer):
-                bar = keep_best(buffer, size, count)
-                size = count
+            size, bar = collect(buffer, size, bar, new, count)
         scanned += offsets[nearest + 1] - offsets[nearest]
     return best_ads(buffer, size, count)

@@ -53,6 +53,15 @@ def keep_best(buffer: np.ndarray, size: int, count: int) -> int:
     return buffer[wanted]
 
 
+@leaf
+def collect(buffer: np.ndarray, size: int, bar: int, new: int, count: int) -> tuple[int, int]:
+    """Adds an entry that is above the bar. Returns the buffer's size and the bar after that."""
+    buffer[size] = new
+    if size + 1 < len(buffer):
+        return size + 1, bar
+    return count, keep_best(buffer, size + 1, count)
+
+
 @kernel
 def best_ads(buffer: np.ndarray, size: int, count: int) -> np.ndarray:
     """Returns the ads of the best `count` entries, in no order."""

@@ -31,6 +31,11 @@ def log_losses(label: np.ndarray, ctr: np.ndarray) -> np.ndarray:
     return -(label * np.log(ctr) + (1 - label) * np.log1p(-ctr))
 
 
+def rarer_rows(label: np.ndarray) -> int:
+    """Counts the rows with a click, or those with a skip if they are fewer. A row of a report counts once."""
+    return int(min(np.count_nonzero(label > 0), np.count_nonzero(label < 1)))
+
+
 def micro_by_request(batch: Batch, ctr: np.ndarray) -> np.ndarray:
     """Returns each micro metric of each request, with the shape (len(MICRO), requests).
 

@@ -10,6 +10,7 @@ from adrank.features.encoded import EncodedTables
 from adrank.features.encoding import Vocabulary
 from adrank.features.exposure import Exposure
 from adrank.features.fields import ID
+from adrank.io.clicklog.stream import sampling_rates
 from adrank.training.interactions import CodedRows, TableBooster
 
 MAX_COMBINATIONS = 32
@@ -17,6 +18,7 @@ MIN_CLICKED_ROWS = 30
 # The search sees this many rows at most, and fewer where there are many columns.
 MAX_ROWS = 300_000
 MAX_VALUES = 4_000_000
+CLICKED_SHARE = 0.5
 # A combination must gain this much log likelihood, and more in a long log, where each one costs more.
 MIN_GAIN = 2.0
 MIN_GAIN_A_ROW = 2.5e-5
@@ -74,12 +76,8 @@ def _rich_in_clicks(batch: Batch, rows: int) -> Batch:
     if batch.rows <= rows:
         return batch
     clicked = batch.clicked()
-    clicked_rows = int(lengths_of(batch.offsets)[clicked].sum())
-    other_rows = batch.rows - clicked_rows
-    clicked_quota = min(clicked_rows, max(rows / 2, rows - other_rows))
-    rates = np.where(
-        clicked, clicked_quota / max(clicked_rows, 1), (rows - clicked_quota) / max(other_rows, 1)
-    )
+    sizes = np.bincount(clicked, weights=lengths_of(batch.offsets), minlength=2)
+    rates = sampling_rates(sizes, rows, CLICKED_SHARE)[clicked.astype(int)]
     kept = np.flatnonzero(np.random.default_rng(0).random(batch.requests) < rates)
     return batch.take(kept)
 

@@ -9,7 +9,7 @@ from adrank.core.keys import keys_of
 from adrank.core.ragged import offsets_of
 from adrank.io.clicklog.spool import REQUEST_COLUMNS, ROW_HASH, Spool
 from adrank.io.schema import HIERARCHY, is_outcome
-from adrank.metrics.clicks import log_losses, logit, sigmoid
+from adrank.metrics.clicks import log_losses, logit, rarer_rows, sigmoid
 from adrank.training.interactions import CodedRows, TableBooster
 
 BLOCKS = 8
@@ -33,7 +33,7 @@ def screen_columns(spool: Spool) -> list[dict[str, Any]]:
     if not (named or left_out):
         return []
     log, rows = _in_blocks(spool.screened)
-    if min(np.count_nonzero(rows.label > 0), np.count_nonzero(rows.label < 1)) < MIN_CLICKED_ROWS:
+    if rarer_rows(rows.label) < MIN_CLICKED_ROWS:
         return []
     ids = [name for name in ("position", "depth", "ad_id", *REQUEST_COLUMNS, *HIERARCHY) if name in log]
     codes = {name: _codes(log[name], is_id=name in ids) for name in [*ids, *named, *left_out]}

@@ -15,7 +15,7 @@ from adrank.core.progress import say
 from adrank.core.sums import weighted_sum
 from adrank.learn.boosting import TreeRows, grow
 from adrank.learn.forest import Trees
-from adrank.metrics.clicks import log_losses, sigmoid
+from adrank.metrics.clicks import log_losses, rarer_rows, sigmoid
 from adrank.training.calibration import TREES_START, USUAL_TREE_SHARE, Calibration
 from adrank.training.examples import Examples
 from adrank.training.linear import LinearModel, fit_linear
@@ -138,21 +138,15 @@ def are_worth_keeping(trees: Trees, linear: LinearModel, rows: TreeRows) -> bool
     alone = rows.start + (1 - TREES_START) * (rows.columns[LINEAR_SCORE_COLUMN] + linear.intercept)
     blended = alone + USUAL_TREE_SHARE * (rows.start + trees.predict(rows.columns) - alone)
     gains = rows.weight * (log_losses(rows.label, sigmoid(alone)) - log_losses(rows.label, sigmoid(blended)))
-    has_few = _rarer_rows([rows]) < FEW_VALIDATION_CLICKS
+    has_few = rarer_rows(rows.label) < FEW_VALIDATION_CLICKS
     needed = MIN_STANDARD_ERRORS_OF_FEW if has_few else MIN_STANDARD_ERRORS
     return bool(gains.sum() > needed * np.sqrt(np.square(gains).sum()))
 
 
-def _rarer_rows(parts: list[TreeRows]) -> int:
-    """Counts the rows with a click, or those with a skip if they are fewer. A row of a report counts once."""
-    with_click = sum(np.count_nonzero(part.label > 0) for part in parts)
-    return int(min(with_click, sum(np.count_nonzero(part.label < 1) for part in parts)))
-
-
 def grow_trees(examples: Examples, parts: list[TreeRows], stop: TreeRows | int) -> Trees | None:
     """Grows trees on `parts`, unless they have too few clicks. `stop` is passed on to `grow`."""
-    rarer_rows = _rarer_rows(parts)
-    if rarer_rows < MIN_CLICKS:
+    clicks = rarer_rows(np.concatenate([part.label for part in parts])) if parts else 0
+    if clicks < MIN_CLICKS:
         return None
     say("Growing trees")
     kinds = [*examples.features.kinds.values(), "number"]  # The last is the linear score.
@@ -162,7 +156,7 @@ def grow_trees(examples: Examples, parts: list[TreeRows], stop: TreeRows | int) 
     level = matching_level(rows.start, rows)
     if isinstance(stop, TreeRows):
         stop = stop._replace(start=stop.start + level)
-    penalty = float(np.clip(PENALTY_SHARE * rarer_rows, *PENALTY_BOUNDS))
+    penalty = float(np.clip(PENALTY_SHARE * clicks, *PENALTY_BOUNDS))
     settings = _TREE_SETTINGS | {"lambda_l2": penalty, "min_sum_hessian_in_leaf": penalty / 10}
     trees = grow(rows._replace(start=rows.start + level), rising, categories, stop, **settings)
     return trees and trees._replace(forest=trees.forest.rescaled(1.0, level))

@@ -156,7 +156,7 @@ class Stream:
                 # The first shard is a random sample of the log, so it gives the sampling rates and the cuts.
                 kept_rows = np.where(kept, lengths_of(batch.offsets), 0)
                 shard_sizes = np.bincount(clicked, weights=kept_rows, minlength=2)
-                rates = _sampling_rates(shard_sizes * spool.frame.rows / batch.rows, max_rows)
+                rates = sampling_rates(shard_sizes * spool.frame.rows / batch.rows, max_rows, CLICKED_SHARE)
                 cut_indices = np.arange(1, len(periods)) * batch.requests // len(periods)
                 cuts = [(time[index], shard.keys[index]) for index in cut_indices]
             weights = _sampling_weights(shard.keys, rates[clicked.astype(int)], kept)
@@ -289,10 +289,10 @@ def _add_fingerprints(fingerprints: np.ndarray, shard: LogShard) -> None:
     np.add.at(fingerprints, _row_files(shard), mix(impression_hashes, outcome_bits | KEY(1)))
 
 
-def _sampling_rates(sizes: np.ndarray, max_rows: float) -> np.ndarray:
+def sampling_rates(sizes: np.ndarray, max_rows: float, clicked_share: float) -> np.ndarray:
     """Returns the shares to sample of requests without a click and with one, given the rows of each."""
     unclicked_rows, clicked_rows = sizes
-    clicked_quota = min(clicked_rows, max(CLICKED_SHARE * max_rows, max_rows - unclicked_rows))
+    clicked_quota = min(clicked_rows, max(clicked_share * max_rows, max_rows - unclicked_rows))
     quotas = np.maximum([max_rows - clicked_quota, clicked_quota], 1)
     return np.minimum(quotas / np.maximum(sizes, 1), 1)
 
