@@ -16,7 +16,7 @@ from timeit import repeat
 
 import numpy as np
 
-from adrank.billing.spending import overview
+from adrank.billing.overview import overview
 from adrank.core.calendar import DAY
 from adrank.events.log import LoggedAd, LoggedDecision, LoggedEvent, LogWriter
 from adrank.io.database import schema

@@ -1,5 +1,6 @@
 -- wrk sends each line of a file in turn: a JSON body for /v1/rank, or else a path.
 -- With a second argument N, it also clicks the first ad of every Nth decision.
+-- With a third, each connection pauses for that many milliseconds after each answer.
 local requests = {}
 local sent = 0
 local click_every = nil
@@ -19,6 +20,10 @@ function init(arguments)
   click_every = tonumber(arguments[2] or "")
   if not click_every then
     response = nil
+  end
+  local pause = tonumber(arguments[3] or "")
+  if pause then
+    delay = function() return pause end
   end
 end
 

@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import sqlite3
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from itertools import cycle
 from pathlib import Path
 
@@ -25,6 +24,7 @@ import numpy as np
 import polars as pl
 import psutil
 from retrieval import click_log, grown
+from servers import running, wrk
 
 import adrank
 from adrank.billing.events import Ticket
@@ -34,37 +34,9 @@ from adrank.io.database import schema
 from adrank.io.state import Secrets, State
 from adrank.server.tokens import TokenCodec
 
-HERE = Path(__file__).parent
-KEY = {"Authorization": "Bearer key"}
-SECONDS = 10
 CLICKS = 400_000
 DECISIONS_A_CLICK = 50
 EDITS = 10_000
-
-
-@contextmanager
-def running(command, folder, python=sys.executable):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-    environment = os.environ | {"ADRANK_API_KEY": "key", "GLUE_FOLDER": str(folder), "OMP_NUM_THREADS": "1"}
-    arguments = list(map(str, [python, "-m", *command, "--port", port]))
-    process = subprocess.Popen(
-        arguments, env=environment, cwd=HERE, start_new_session=True, stderr=subprocess.DEVNULL
-    )
-    try:
-        with httpx.Client(
-            base_url=f"http://127.0.0.1:{port}", headers=KEY, trust_env=False, timeout=200
-        ) as http:
-            while process.poll() is None:
-                with suppress(httpx.TransportError):
-                    http.get("/health")
-                    break
-                time.sleep(0.1)
-            yield http, process
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def ours(folder, workers, state="state", model="model", *more):
@@ -75,32 +47,6 @@ def ours(folder, workers, state="state", model="model", *more):
 
 def theirs(folder, workers):
     return running(["uvicorn", "glue_service:app", "--workers", workers, "--no-access-log"], folder)
-
-
-def wrk(http, lines, connections=64, seconds=SECONDS, click_every=""):
-    command = [
-        "wrk",
-        "-t1",
-        f"-c{connections}",
-        f"-d{seconds}s",
-        "--timeout",
-        "10s",
-        "-s",
-        HERE / "load.lua",
-        str(http.base_url),
-        "--",
-        lines,
-        str(click_every),
-    ]
-    requests, took, p99, failed = map(
-        float, subprocess.check_output(command, text=True).splitlines()[-1].split()
-    )
-    return {
-        "a second": round(requests / took),
-        "p99 ms": round(p99, 1),
-        "failed": int(failed),
-        "requests": int(requests),
-    }
 
 
 def prepare(data, folder):

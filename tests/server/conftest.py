@@ -1,3 +1,4 @@
+import copy
 import os
 import shutil
 import signal
@@ -107,6 +108,7 @@ class Calls:
     """What a publisher does, through `self.http`."""
 
     until = staticmethod(until)
+    key = KEY
 
     def rank(self, **request):
         response = self.http.post("/v1/rank", json={"query": "red shoes"} | request, headers=KEY)
@@ -122,10 +124,35 @@ class Calls:
         assert response.status_code == 200, response.text
         return [result["reason"] or result["status"] for result in response.json()["results"]]
 
+    def send_events(self, *events):
+        results = self.call("POST", "events", events=events)["results"]
+        return [result["reason"] or result["status"] for result in results]
+
+    def report(self, by, *columns):
+        """Returns some columns of each row of a report, by the row's first column."""
+        rows = self.call("GET", f"reports?by={by}")["rows"]
+        return {next(iter(row.values())): [row[column] for column in columns] for row in rows}
+
+    def with_key(self, role, advertiser=None):
+        """Returns a client that has a new key."""
+        made = self.call("POST", "keys", role=role, advertiser_id=advertiser)
+        client = copy.copy(self)
+        client.key = {"Authorization": f"Bearer {made['key']}"}
+        client.key_id = made["id"]
+        return client
+
+    def add_seller(self, advertiser, *products, balance=100):
+        """Returns the client of a prepaid seller who has these products, all of them red shoes."""
+        seller = self.with_key("advertiser", advertiser)
+        self.call("POST", f"advertisers/{advertiser}/top-ups", amount=balance, reference="first")
+        fields = {"advertiser_id": advertiser, "title": "Red shoes", "url": f"https://{advertiser}.example/"}
+        self.call("PUT", "products", products=[fields | {"product_id": name} for name in products])
+        return seller
+
     def call(self, method, path, status=200, /, **fields):
         """Returns the answer, or its message if an error is expected."""
         body = fields if method in ("PUT", "POST") else None
-        response = self.http.request(method, f"/v1/{path}", json=body, headers=KEY)
+        response = self.http.request(method, f"/v1/{path}", json=body, headers=self.key)
         assert response.status_code == status, response.text
         if status != 204:
             return response.json()["error"] if status >= 400 else response.json()
@@ -159,10 +186,10 @@ class Calls:
 class Server(Calls):
     """A worker in this process, on a clock that the test sets."""
 
-    def __init__(self, stack, folder, model, ledger, zone, options):
+    def __init__(self, stack, folder, model, ledger, zone, currency, options):
         self.now = NOON
         self.model = model
-        self.state = State.prepare(folder, ledger, zone)
+        self.state = State.prepare(folder, ledger, zone, currency)
         defaults = {"explore": 0.0, "public_url": "http://testserver"}
         settings = Settings(str(folder), **defaults | options, clock=lambda: self.now)
         StatusBoard.reset(self.state, workers=2)
@@ -201,9 +228,11 @@ def start(tmp_path, shoes, monkeypatch):
     monkeypatch.setenv("ADRANK_API_KEY", "key")
     shutil.copy(shoes, tmp_path / "model")
     with ExitStack() as stack:
-        yield lambda ledger=None, zone=None, folder="state", **options: Server(
-            stack, tmp_path / folder, tmp_path / "model", ledger, zone, options
-        )
+
+        def run(ledger=None, zone=None, folder="state", model=tmp_path / "model", currency=None, **options):
+            return Server(stack, tmp_path / folder, model, ledger, zone, currency, options)
+
+        yield run
 
 
 @pytest.fixture

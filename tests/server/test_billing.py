@@ -214,7 +214,7 @@ def test_spend_as_csv_and_a_live_backup(start, cli):
 def test_clicks_are_listed_in_pieces(server, cli, monkeypatch):
     monkeypatch.setattr(connection, "PIECE_ROWS", 2)
     listing = ("spend", "--state", "state", "--by", "click")
-    assert cli(*listing, "--json") == {"clicks": [], "time_zone": "UTC"}
+    assert cli(*listing, "--json") == {"clicks": [], "time_zone": "UTC", "currency": "USD"}
     ads = server.rank(user_id="u") + server.rank(user_id="u", slots=2)
     server.send("click", *ads)
     reasons = [None] * 3 + ["repeat"] * 2

@@ -145,7 +145,7 @@ def test_edits_are_served_and_kept_while_syncs_are_under_way(server, monkeypatch
         server.put("b", status="paused", campaign_frequency_cap=3)
         assert "b" not in server.ids()
 
-    monkeypatch.setattr("adrank.catalog.sync._Sync.report", edit_meanwhile)
+    monkeypatch.setattr("adrank.catalog.sync._Sync.check_urls", edit_meanwhile)
     sync_file(server.state, table, ReadOptions())
     assert server.put("a", bid=7)["campaign_frequency_cap"] == 3
     assert server.rank()[0]["bid"] == 7

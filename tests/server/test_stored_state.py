@@ -51,13 +51,19 @@ def move_to_postgres(folder, address):
     (folder / "state.json").write_text(json.dumps({"format": 1, "ledger": address}))
 
 
+def only_like(old_rows, rows):
+    """Returns the rows with only the columns that an earlier release had."""
+    return [{name: row[name] for name in old_rows[0]} for row in rows]
+
+
 @pytest.mark.parametrize("name", sorted(path.name for path in SAMPLES.glob("ledger-*")))
 def test_a_state_of_every_format_opens_whole(name, restore, start):
     answers = restore(name)
     server = start()
     ads = [{"token": token} for token in answers["tokens"]]
     totals = spending(server.state.database, ["day", "campaign"])
-    assert totals == [{"advertiser_id": None} | row for row in answers["spend"]]
+    assert only_like(answers["spend"], totals) == answers["spend"]
+    assert [row["sales"] for row in totals] == [row["conversion_value"] for row in answers["spend"]]
     log = ServedLog([server.state])
     (rows,) = log.parts()
     assert (rows.height, rows[CLICK_TIME].count(), len(log.pages)) == (6, 3, 1)
@@ -72,7 +78,13 @@ def test_a_campaign_that_spanned_advertisers_becomes_one_for_each(restore, start
     """Of a total of 10 and a daily 4, acme spent 1.2, bolt 0.4 and cove 0.2. Cove and dune have no ads."""
     answers = restore("shared-campaign", ledger)
     server = start(ledger, pacing=False)
-    assert spending(server.state.database, ["advertiser", "day"]) == answers["spend"]
+    assert (
+        only_like(answers["spend"], spending(server.state.database, ["advertiser", "day"]))
+        == answers["spend"]
+    )
+    assert server.call("GET", "advertisers/acme/statements/2026-03")["postpaid_spend"] == 1.2
+    # An ad that was removed under format 1 keeps its id from other sellers.
+    server.with_key("advertiser", "acme").call("PUT", "ads/c", 404, title="Red shoes")
     acme, bolt = (server.call("GET", f"advertisers/{name}/campaigns/Brand") for name in ("acme", "bolt"))
     fields = ("spend", "total_budget", "daily_budget", "budget_left")
     assert [acme[field] for field in fields] == [1.2, 5.3, 2, 1.1]

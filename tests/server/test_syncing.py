@@ -34,6 +34,7 @@ def test_a_nightly_sync_says_what_it_changed_and_keeps_pauses(start, sync):
     assert "5 ads (1 added, 2 changed, 1 removed; new terms for 1 of" in sync(tonight)
     assert sync(tonight, "--json") == {
         "ads": 5,
+        "left_alone": 0,
         "added": 0,
         "changed": 0,
         "removed": 0,

@@ -1,1 +1,1 @@
-"""The ledger: charges, budgets and balances."""
+"""The ledger: charges, budgets, balances and sales."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
-from adrank.billing.events import Ticket
+from adrank.billing.events import Owners, Ticket
 from adrank.catalog.advertisers import load_advertisers
 from adrank.catalog.campaigns import Campaign, load_campaigns, of_campaigns, rows_of_campaigns
 from adrank.catalog.ids import STAND_IN, CampaignId
@@ -46,6 +46,10 @@ class Payer(NamedTuple):
     advertiser: str
     campaign: str
     day: str
+
+    @staticmethod
+    def from_owners(owners: Owners) -> Payer:
+        return Payer(owners.advertiser, owners.campaign, owners.day)
 
     @property
     def campaign_id(self) -> CampaignId:

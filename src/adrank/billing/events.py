@@ -1,15 +1,18 @@
-"""What the ledger is told: an impression, a click or a conversion, with the ticket that its token held."""
+"""What the ledger is told: an event with the ticket that its token held, a purchase, or a refund."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
 
 from adrank.core.calendar import DAY
+from adrank.core.keys import as_signed, key_of
 
 # How long a token can be clicked, and how long after its click it can convert.
 TOKEN_SECONDS = DAY
 CONVERSION_SECONDS = 30 * DAY
+# How long after its time a purchase is still taken.
+LATE_SECONDS = 7 * DAY
 
 EventKind = Literal["impression", "click", "conversion"]
 
@@ -35,6 +38,9 @@ class Ticket(Struct):
     total_budget: int = 0
     issuer: int = 0  # the worker
     expected_clicks: float = math.inf  # see `limits.Click`
+    product: str = ""
+    query: str = ""
+    log_user: bool = False  # whether the user's purchases may be credited to the click
 
 
 class Event(Struct):
@@ -45,6 +51,63 @@ class Event(Struct):
     address: int = 0  # a keyed hash of a click's, or 0
     value: int = 0
     order: str = ""
+    happened: float | None = None  # a click's time as its sender gives it, which only attribution goes by
+
+
+class Owners(NamedTuple):
+    """What an entry or a sale is booked to."""
+
+    day: str
+    campaign: str
+    advertiser: str
+    ad: str
+    site: str
+    product: str
+    term: int  # the hash of the query, or 0
+
+    @staticmethod
+    def from_event(event: Event) -> Owners:
+        ticket = event.ticket
+        term = as_signed(key_of(ticket.query))
+        return Owners(
+            event.day, ticket.campaign, ticket.advertiser, ticket.ad, ticket.site, ticket.product, term
+        )
+
+    @staticmethod
+    def from_row(row: Any) -> Owners:
+        return Owners(*(getattr(row, name) for name in Owners._fields))
+
+
+class PurchasedItem(NamedTuple):
+    item: str  # the id of a product or of a variant
+    quantity: float
+    price: int  # of one
+    advertiser: str = ""  # that of an ad for it, which counts if the catalog has none
+
+
+class Purchase(Struct):
+    kind: ClassVar[str] = "purchase"
+    order: str
+    viewer: int  # a keyed hash of the user, or 0
+    time: float
+    received: float
+    items: list[PurchasedItem]
+
+
+class RefundedItem(NamedTuple):
+    item: str
+    quantity: float
+    product: str = ""  # the ledger fills it in
+
+
+class Refund(Struct):
+    kind: ClassVar[str] = "refund"
+    order: str
+    id: str
+    items: list[RefundedItem] | None  # None is the whole order
+
+
+type AnyEvent = Event | Purchase | Refund
 
 
 class Result(NamedTuple):

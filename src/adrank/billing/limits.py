@@ -92,7 +92,7 @@ class ClickJudge:
         windows = []
         if self.limits.repeat_seconds:
             for person in [click.viewer] if click.viewer else click.addresses:
-                windows.append(_Window(_key(b"c", person, click.ad), REPEAT, 1, self.limits.repeat_seconds))
+                windows.append(_Window(repeat_key(person, click.ad), REPEAT, 1, self.limits.repeat_seconds))
         if self.limits.address_clicks:
             for address in click.addresses:
                 key = _key(b"a", address, click.ad)
@@ -117,6 +117,10 @@ class ClickJudge:
 
 def _is_known(click: Click) -> bool:
     return bool(click.viewer or click.addresses)
+
+
+def repeat_key(person: int, ad: str) -> bytes:
+    return _key(b"c", person, ad)
 
 
 def _anonymous_key(click: Click) -> bytes:

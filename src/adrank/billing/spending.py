@@ -1,57 +1,102 @@
-"""Reads the ledger: what was charged, and what it brought."""
+"""Reports of what was charged and what it brought. HTTP, `adrank spend` and CSV files all show these rows."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from datetime import UTC, date, datetime
-from typing import Any
+from collections.abc import Iterator, Sequence
+from datetime import date
+from typing import Any, NamedTuple
 
-from sqlalchemy import Row, case, func, select, union_all
+from sqlalchemy import ColumnElement, Row, Table, case, func, select, union_all
 
-from adrank.billing.coverage import impressions_work
 from adrank.catalog.ids import STAND_IN
+from adrank.core.calendar import iso_time
 from adrank.core.errors import InputError
-from adrank.core.money import MICROS, from_micros
-from adrank.io.database.connection import Database, Reader
-from adrank.io.database.schema import (
-    ALL_TIME,
-    MEASURES,
-    SUMS,
-    campaigns,
-    entries,
-    spent,
-    totals,
-    traffic,
-    unsummed,
-)
+from adrank.core.money import MICROS
+from adrank.io.database.connection import KEYS, Database, Reader
+from adrank.io.database.schema import REPORTED_SUMS, SUMS, entries, term_totals, terms, totals, unsummed
 
 # What spend can be grouped by, with the name of its column in a report.
 GROUPS = {
     "campaign": "campaign_id",
     "advertiser": "advertiser_id",
     "ad": "ad_id",
+    "product": "product_id",
+    "query": "query",
     "site": "site",
     "day": "day",
 }
-CLICK_COLUMNS = ["click_id", "time", *GROUPS.values(), "entry", "reason", "price", "spend"]
-_MONEY = ("spend", "over_budget", "credited", "conversion_value")
-_DAILY_MEASURES = ("requests", "filled", "impressions", "predicted_clicks", "clicks", "spend")
+MEASURES = ("impressions", "clicks", "spend", "orders", "sales", "halo_sales", "roas")
+# `adrank spend` has these first. The last three are other names for `orders`, `sales` and `roas`.
+_LEDGER_MEASURES = (
+    *("impressions", "predicted_clicks", "clicks", "spend", "unbilled_clicks", "over_budget", "credited"),
+    *("conversions", "conversion_value", "return_on_spend"),
+)
+_CLICK_OWNERS = ("campaign", "advertiser", "ad", "site", "day")
+CLICK_COLUMNS = [
+    "click_id",
+    "time",
+    *(GROUPS[name] for name in _CLICK_OWNERS),
+    "entry",
+    "reason",
+    "price",
+    "spend",
+]
+_MONEY = ("spend", "over_budget", "credited", "conversion_value", "halo_sales")
+_QUERIES = select(terms).where(terms.c.term.in_(KEYS))
+# Stands for the advertiser where only its campaigns are shown.
+_OWNER = "owner"
+
+type Sums = dict[str, Any]
 
 
-def spending(
-    database: Database, by: list[str], first: str | None = None, last: str | None = None
-) -> list[dict[str, Any]]:
-    """Covers the days from `first` to `last`, both included. Credits are taken off `clicks` and `spend`."""
+class Scope(NamedTuple):
+    """The days from `first` to `last`, both included, of one advertiser or of all."""
+
+    first: str | None = None
+    last: str | None = None
+    advertiser: str | None = None
+    max_rows: int | None = None
+
+    def conditions(self, table: Table) -> list[ColumnElement[bool]]:
+        first = checked_day(self.first or "0001-01-01")
+        last = checked_day(self.last or "9999-12-31")
+        if first > last:
+            raise InputError(f"The first day, {first}, is after the last, {last}. Swap them.")
+        in_days = table.c.day.between(first, last)
+        return [in_days, table.c.advertiser == self.advertiser] if self.advertiser else [in_days]
+
+
+_EVERYTHING = Scope()
+
+
+def checked_day(text: str) -> str:
+    try:
+        return date.fromisoformat(text).isoformat()
+    except ValueError:
+        raise InputError(f"{text[:80]!r} is not a day. Write it as 2026-03-14.") from None
+
+
+def groups_in(texts: Sequence[str]) -> list[str]:
+    """Returns the names in arguments such as `campaign,day`."""
+    return list(dict.fromkeys(name.strip() for name in ",".join(texts).lower().split(",")))
+
+
+def spending(database: Database, by: list[str], scope: Scope = _EVERYTHING) -> list[dict[str, Any]]:
+    """Credits are taken off `clicks` and `spend`, and refunds off `sales`."""
     if not by or set(by) - GROUPS.keys():
-        raise InputError(
-            f"Spend cannot be shown by {', '.join(by)}. Choose from {', '.join(GROUPS)}, or click alone."
-        )
+        raise InputError(f"A report cannot be by {', '.join(by)[:80]!r}. Choose from {', '.join(GROUPS)}.")
+    groups = [*by, _OWNER] if _needs_advertiser(by) else by
     with database.reading() as reader:
-        return _totals(reader, by, _days_between(first, last))
+        sums = _sums_by_query(reader, groups, scope) if "query" in by else sums_by(reader, groups, scope)
+    return [_report_row(dict(zip(groups, names, strict=True)), sums[names]) for names in sorted(sums)]
 
 
-def columns_of(by: list[str]) -> list[str]:
-    names = [*(GROUPS[name] for name in by), *MEASURES, "return_on_spend"]
+def id_columns(by: list[str]) -> list[str]:
+    names = [GROUPS[name] for name in by]
     return [*names, "advertiser_id"] if _needs_advertiser(by) else names
+
+
+def all_columns(by: list[str]) -> list[str]:
+    """Returns the columns of `adrank spend`, where new ones come last."""
+    return list(dict.fromkeys([*id_columns(by)[: len(by)], *_LEDGER_MEASURES, *MEASURES, *id_columns(by)]))
 
 
 def _needs_advertiser(by: list[str]) -> bool:
@@ -59,52 +104,67 @@ def _needs_advertiser(by: list[str]) -> bool:
     return "campaign" in by and "advertiser" not in by
 
 
-def _totals(reader: Reader, by: list[str], days: tuple[str, str]) -> list[dict[str, Any]]:
-    return [_report_row(row, by) for row in _sums(reader, by, days)]
+def sums_by(reader: Reader, groups: list[str], scope: Scope) -> dict[tuple[Any, ...], Sums]:
+    """By `term`, it has only the rows with a billed click. Money is in micros."""
+    by_term = "term" in groups
+    table = term_totals if by_term else totals
+    recent = select(*(unsummed.c[column.name] for column in table.columns)).where(*scope.conditions(unsummed))
+    every = union_all(select(table).where(*scope.conditions(table)), recent).subquery()
+    owner = case((every.c.advertiser.startswith(STAND_IN), ""), else_=every.c.advertiser).label(_OWNER)
+    names = [owner if name == _OWNER else every.c[name] for name in groups]
+    sums = [func.coalesce(func.sum(every.c[name]), 0) for name in SUMS]
+    statement = select(*names, *sums).group_by(*names)
+    if by_term:
+        statement = statement.where(every.c.term != 0).having(func.sum(every.c.clicks) > 0)
+    rows = reader.rows(statement.limit(scope.max_rows and scope.max_rows + 1))
+    if scope.max_rows and len(rows) > scope.max_rows:
+        raise InputError(
+            f"The report has over {scope.max_rows:,} rows. Ask for fewer days, or one advertiser."
+        )
+    return {tuple(row[: len(names)]): _as_sums(row[len(names) :]) for row in rows}
 
 
-def _sums(reader: Reader, by: list[str], days: tuple[str, str]) -> list[Row]:
-    parts = [select(table).where(table.c.day.between(*days)) for table in (totals, unsummed)]
-    every = union_all(*parts).subquery()
-    groups: list[Any] = [every.c[name] for name in by]
-    if _needs_advertiser(by):
-        is_stand_in = every.c.advertiser.startswith(STAND_IN)
-        groups.append(case((is_stand_in, ""), else_=every.c.advertiser).label("campaign_advertiser"))
-    sums = [func.sum(every.c[name]).label(name) for name in SUMS]
-    rows = reader.rows(select(*groups, *sums).group_by(*groups))
-    return sorted(rows, key=tuple)
+def _as_sums(values: Sequence[Any]) -> Sums:
+    """PostgreSQL sums whole numbers to decimals."""
+    pairs = zip(SUMS, values, strict=True)
+    return {name: value if name == "predicted_clicks" else int(value) for name, value in pairs}
 
 
-def _report_row(row: Row, by: list[str]) -> dict[str, Any]:
-    values = row._asdict()
-    report: dict[str, Any] = {GROUPS[name]: values[name].removeprefix(STAND_IN) for name in by}
-    for name in MEASURES:
-        report[name] = values[name] if name == "predicted_clicks" else int(values[name])
-    for name in _MONEY:
-        report[name] /= MICROS
-    report["return_on_spend"] = report["conversion_value"] / report["spend"] if report["spend"] else None
-    if _needs_advertiser(by):
-        report["advertiser_id"] = row.campaign_advertiser or None
-    return report
+def _sums_by_query(reader: Reader, groups: list[str], scope: Scope) -> dict[tuple[Any, ...], Sums]:
+    """People type private things, so a row names its query only if it has a billed click. "" has the rest."""
+    place = groups.index("query")
+    others = groups[:place] + groups[place + 1 :]
+    rest = sums_by(reader, others, scope)
+    named = sums_by(reader, [*others, "term"], scope)
+    queries = {row.term: row.query for row in reader.rows_among(_QUERIES, {names[-1] for names in named})}
+    sums = {}
+    for (*names, term), of_term in named.items():
+        sums[*names[:place], queries[term], *names[place:]] = of_term
+        for measure, value in of_term.items():
+            rest[tuple(names)][measure] -= value
+    for other_names, of_rest in rest.items():
+        if any(value for measure, value in of_rest.items() if measure != "predicted_clicks"):
+            sums[*other_names[:place], "", *other_names[place:]] = of_rest
+    return sums
 
 
-def _days_between(first: str | None, last: str | None) -> tuple[str, str]:
-    return _day(first or "0001-01-01"), _day(last or "9999-12-31")
+def _report_row(names: dict[str, str], sums: Sums) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for group in filter(GROUPS.__contains__, names):
+        name = names[group].removeprefix(STAND_IN)
+        row[GROUPS[group]] = name or None if group in ("product", "query") else name
+    row |= {name: sums[name] / MICROS if name in _MONEY else sums[name] for name in REPORTED_SUMS}
+    row["orders"] = row["conversions"]
+    row["sales"] = row["conversion_value"]
+    row["roas"] = row["return_on_spend"] = row["sales"] / row["spend"] if row["spend"] else None
+    if _OWNER in names:
+        row["advertiser_id"] = names[_OWNER] or None
+    return row
 
 
-def _day(text: str) -> str:
-    try:
-        return date.fromisoformat(text).isoformat()
-    except ValueError:
-        raise InputError(f"{text!r} is not a day. Write it as 2026-03-14.") from None
-
-
-def clicks(
-    database: Database, first: str | None = None, last: str | None = None
-) -> Iterator[list[dict[str, Any]]]:
-    """Yields the clicks and credits of some days in order of time, in pieces. There is at least one piece."""
-    days = _days_between(first, last)
-    wanted = select(entries).where(entries.c.day.between(*days), entries.c.kind.in_(["click", "credit"]))
+def clicks(database: Database, scope: Scope) -> Iterator[list[dict[str, Any]]]:
+    """Yields clicks and credits in order of time, in pieces. There is at least one piece."""
+    wanted = select(entries).where(*scope.conditions(entries), entries.c.kind.in_(["click", "credit"]))
     with database.reading() as reader:
         pieces = (list(map(_click_row, piece)) for piece in reader.pieces(wanted.order_by(entries.c.time)))
         yield next(pieces, [])
@@ -114,66 +174,10 @@ def clicks(
 def _click_row(entry: Row) -> dict[str, Any]:
     return {
         "click_id": f"{entry.decision.hex()}-{entry.position}",
-        "time": datetime.fromtimestamp(entry.time, UTC).isoformat(),
-        **{column: getattr(entry, name).removeprefix(STAND_IN) for name, column in GROUPS.items()},
+        "time": iso_time(entry.time),
+        **{GROUPS[name]: getattr(entry, name).removeprefix(STAND_IN) for name in _CLICK_OWNERS},
         "entry": entry.kind,
         "price": entry.value / MICROS,
         "spend": entry.charged / MICROS,
         "reason": entry.note or None,
     }
-
-
-def overview(database: Database, first: str, today: str, campaign_count: int) -> dict[str, Any]:
-    """Returns each day's traffic since `first`, and the campaigns that have spent most today and ever."""
-    with database.reading() as reader:
-        return {"days": _days(reader, first), "campaigns": _top_campaigns(reader, today, campaign_count)}
-
-
-def _days(reader: Reader, first: str) -> list[dict[str, Any]]:
-    by_site = {}
-    with_impressions = set()
-    for row in _sums(reader, ["day", "site"], _days_between(first, None)):
-        by_site[row.day, row.site] = _report_row(row, ["day", "site"])
-        if impressions_work(int(row.believed_clicks), int(row.viewed_clicks)):
-            with_impressions.add((row.day, row.site))
-    for served in reader.rows(select(traffic).where(traffic.c.day >= first)):
-        counts = by_site.setdefault((served.day, served.site), {})
-        counts |= {"requests": served.requests, "filled": served.filled}
-        # Where a site's impressions work, only the ads that were seen could have been clicked.
-        if (served.day, served.site) not in with_impressions:
-            counts["predicted_clicks"] = served.predicted_clicks
-    days: dict[str, dict[str, Any]] = defaultdict(lambda: dict.fromkeys(_DAILY_MEASURES, 0))
-    for (day, _), counts in sorted(by_site.items()):
-        for name in _DAILY_MEASURES:
-            days[day][name] += counts.get(name, 0)
-        days[day]["clicks"] += counts.get("unbilled_clicks", 0)
-    return [{"day": day} | counts for day, counts in days.items()]
-
-
-def _top_campaigns(reader: Reader, day: str, count: int) -> list[dict[str, Any]]:
-    ever = spent.alias("ever")
-    today = spent.alias("today")
-
-    def same_campaign(table: Any) -> Any:
-        return (table.c.advertiser == ever.c.advertiser) & (table.c.campaign == ever.c.campaign)
-
-    spend_today = func.coalesce(today.c.amount, 0).label("spend_today")
-    top = (
-        select(ever, spend_today, campaigns.c.daily_budget, campaigns.c.total_budget)
-        .outerjoin(today, same_campaign(today) & (today.c.day == day))
-        .outerjoin(campaigns, same_campaign(campaigns))
-        .where(ever.c.day == ALL_TIME)
-        .order_by(spend_today.desc(), ever.c.amount.desc())
-        .limit(count)
-    )
-    return [
-        {
-            "campaign_id": row.campaign.removeprefix(STAND_IN),
-            "advertiser_id": row.advertiser or None,
-            "spend_today": row.spend_today / MICROS,
-            "daily_budget": from_micros(row.daily_budget),
-            "spend": row.amount / MICROS,
-            "total_budget": from_micros(row.total_budget),
-        }
-        for row in reader.rows(top)
-    ]

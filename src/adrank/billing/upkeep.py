@@ -6,18 +6,21 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from sqlalchemy import ColumnElement, Table, func, select, true, tuple_
 
+from adrank.billing.events import LATE_SECONDS
 from adrank.io.database.connection import Database, Transaction
 from adrank.io.database.schema import (
-    OWNERS,
     SUMS,
     ad_versions,
+    orders,
     reservations,
     retired,
     seen,
     tallies,
+    term_totals,
     totals,
     traffic,
     unsummed,
+    user_clicks,
     views,
 )
 
@@ -48,19 +51,27 @@ def sum_up(database: Database) -> None:
     """Adds to the totals what was appended since."""
     if not database.rows(select(unsummed.c.day).limit(1)):
         return
-    owners = [unsummed.c[name] for name in OWNERS]
-    # Without a WHERE, SQLite cannot tell the upsert's ON from a join's.
-    sums = select(*owners, *(func.sum(unsummed.c[name]) for name in SUMS)).where(true()).group_by(*owners)
     with database.writing() as transaction:
-        adding = transaction.upserting(totals, tuple(SUMS), summed=tuple(SUMS))
-        transaction.run(adding.from_select([*OWNERS, *SUMS], sums))
+        for table, is_added in ((totals, true()), (term_totals, unsummed.c.term != 0)):
+            owners = [unsummed.c[column.name] for column in table.primary_key]
+            # Without a WHERE, SQLite cannot tell the upsert's ON from a join's.
+            sums = select(*owners, *(func.sum(unsummed.c[name]) for name in SUMS)).where(is_added)
+            adding = transaction.upserting(table, tuple(SUMS), summed=tuple(SUMS))
+            transaction.run(adding.from_select(table.columns.keys(), sums.group_by(*owners)))
         transaction.run(unsummed.delete())
 
 
-def prune(database: Database, now: float, first_open_day: str, log_start: float) -> bool:
-    """Removes some of what no token and no logged row can meet any more. Says whether more may be left."""
+def prune(database: Database, now: float, first_open_day: str, log_start: float, window: float) -> bool:
+    """Removes some of what no token, purchase or logged row can meet any more. Says whether more may be left.
+
+    `window` is how long after a click a purchase is credited to it.
+    """
+    # An order forgets its user no later than the clicks that it may be credited to are removed.
+    is_settled = orders.c.viewer.is_not(None) & (orders.c.time < now - LATE_SECONDS)
+    settled = select(orders.c.order_id).where(is_settled).limit(PRUNED_AT_ONCE).correlate(None)
     with database.writing() as transaction:
         removed = [
+            transaction.run(orders.update().where(orders.c.order_id.in_(settled)).values(viewer=None)),
             _remove_some(transaction, seen, seen.c.expires < now),
             _remove_some(transaction, tallies, tallies.c.expires < now),
             _remove_some(transaction, reservations, reservations.c.time < now - RESERVATION_SECONDS),
@@ -68,6 +79,9 @@ def prune(database: Database, now: float, first_open_day: str, log_start: float)
             _remove_some(transaction, views, views.c.day < first_open_day),
             _remove_some(transaction, retired, retired.c.expires < now),
         ]
+        if removed[0] < PRUNED_AT_ONCE:
+            is_old = user_clicks.c.time < now - LATE_SECONDS - window
+            removed.append(_remove_some(transaction, user_clicks, is_old))
     return max(removed) >= PRUNED_AT_ONCE
 
 

@@ -1,5 +1,6 @@
 """Money that an advertiser pays in, and corrections to its balance."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -10,10 +11,11 @@ from adrank.billing.budgets import set_balance
 from adrank.catalog.advertisers import find_advertiser
 from adrank.core.errors import InputError
 from adrank.core.money import MAX_MONEY, MICROS
-from adrank.io.database.connection import Database
+from adrank.io.database.connection import Transaction
 from adrank.io.database.schema import transfers
 
 MAX_BALANCE = 1_000 * MAX_MONEY * MICROS
+_CHARGEBACK = re.compile(r"charge[ _-]?back", re.IGNORECASE)
 
 
 class Transfer(Struct):
@@ -26,22 +28,22 @@ class Transfer(Struct):
     reason: str = ""
 
 
-def book(database: Database, transfer: Transfer) -> Transfer | None:
-    """Books a transfer once for its reference, and returns it as it was first booked.
-
-    Returns None if there is no such advertiser.
-    """
+def book(transaction: Transaction, transfer: Transfer) -> Transfer:
+    """Books a transfer once for its reference, and returns it as it was first booked."""
+    advertiser = find_advertiser(transaction, transfer.advertiser)
     booked = select(transfers).filter_by(
         advertiser=transfer.advertiser, kind=transfer.kind, reference=transfer.reference
     )
-    with database.writing() as transaction:
-        if (advertiser := find_advertiser(transaction, transfer.advertiser)) is None:
-            return None
-        for row in transaction.rows(booked):
-            return Transfer(**row._asdict())
-        transfer.balance = advertiser.balance + transfer.amount
-        if abs(transfer.balance) > MAX_BALANCE:
-            raise InputError(f"The balance would pass {MAX_BALANCE // MICROS:,}. Check the amount.")
-        transaction.insert(transfers, [asdict(transfer)])
-        set_balance(transaction, advertiser.id, transfer.balance)
+    for row in transaction.rows(booked):
+        return Transfer(**row._asdict())
+    transfer.balance = advertiser.balance + transfer.amount
+    if abs(transfer.balance) > MAX_BALANCE:
+        raise InputError(f"The balance would pass {MAX_BALANCE // MICROS:,}. Check the amount.")
+    if transfer.amount < 0 and transfer.balance < 0 and not _CHARGEBACK.search(transfer.reason):
+        raise InputError(
+            f"The balance is only {max(advertiser.balance, 0) / MICROS:.6f}, and a refund can take no more. "
+            "If the payment was reversed, give the reason `chargeback`, which may leave a debt."
+        )
+    transaction.insert(transfers, [asdict(transfer)])
+    set_balance(transaction, advertiser.id, transfer.balance)
     return transfer

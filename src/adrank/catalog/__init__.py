@@ -1,1 +1,1 @@
-"""Advertisers, their campaigns and their ads."""
+"""Advertisers, their keys, products, campaigns and ads."""

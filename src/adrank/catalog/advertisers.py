@@ -3,12 +3,14 @@
 from collections.abc import Collection
 
 from msgspec import Struct
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import Row, select
 
-from adrank.io.database.connection import Reader, Transaction
+from adrank.core.errors import NotFound
+from adrank.io.database.connection import KEYS, Reader, Transaction
 from adrank.io.database.schema import advertisers
 
-_BY_ID = select(advertisers).where(advertisers.c.advertiser.in_(bindparam("keys", expanding=True)))
+NO_SUCH_ADVERTISER = "There is no such advertiser."
+_BY_ID = select(advertisers).where(advertisers.c.advertiser.in_(KEYS))
 
 
 class Advertiser(Struct):
@@ -41,9 +43,11 @@ def load_advertisers(reader: Reader, ids: Collection[str]) -> dict[str, Advertis
     return {row.advertiser: Advertiser.from_row(row) for row in reader.rows_among(_BY_ID, ids)}
 
 
-def find_advertiser(reader: Reader, advertiser_id: str) -> Advertiser | None:
+def find_advertiser(reader: Reader, advertiser_id: str) -> Advertiser:
     advertiser = load_advertisers(reader, [advertiser_id]).get(advertiser_id)
-    return advertiser if advertiser and not advertiser.removed else None
+    if advertiser is None or advertiser.removed:
+        raise NotFound(NO_SUCH_ADVERTISER)
+    return advertiser
 
 
 def list_advertisers(reader: Reader, after: str, count: int) -> list[Advertiser]:

@@ -1,12 +1,13 @@
-"""Changes to one ad, campaign or advertiser. Each is one transaction."""
+"""Changes to one ad, campaign or advertiser, within a transaction."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
-from adrank.catalog.ads import AdStore, edits_since, remove_ads, rows_by_id, save_ad
+from adrank.catalog import sellers
+from adrank.catalog.ad_store import AdQuery, AdStore
+from adrank.catalog.ads import Origin, StoredAd, as_served, former_owner, live_fields, remove_ads, save_ad
 from adrank.catalog.advertisers import (
     Advertiser,
     add_advertisers,
@@ -14,6 +15,7 @@ from adrank.catalog.advertisers import (
     load_advertisers,
     save_advertisers,
 )
+from adrank.catalog.api_keys import revoke_keys
 from adrank.catalog.campaigns import (
     MONEY_FIELDS,
     Campaign,
@@ -22,16 +24,21 @@ from adrank.catalog.campaigns import (
     load_campaigns,
     save_campaigns,
 )
-from adrank.catalog.ids import CampaignId, campaign_keys, keys_of_campaigns
+from adrank.catalog.ids import CampaignId
 from adrank.catalog.moves import Move
+from adrank.catalog.product_ads import set_products
+from adrank.catalog.product_editing import ProductWriter
+from adrank.catalog.products import list_products
 from adrank.catalog.terms import CAMPAIGN_COLUMNS
 from adrank.catalog.versions import features_of, save_versions
-from adrank.core.errors import InputError
-from adrank.core.keys import key_of
+from adrank.core.errors import InputError, NotFound
 from adrank.core.money import MICROS
-from adrank.core.table import Table
-from adrank.io.database.connection import Database, Reader, Transaction
-from adrank.io.rows import TableRow, table_of
+from adrank.io.database.connection import Reader, Transaction
+from adrank.io.rows import TableRow
+from adrank.io.statuses import is_unapproved
+
+NO_SUCH_CAMPAIGN = "There is no such campaign."
+_OWNERS = ("advertiser_id", "campaign_id", "product_id")
 
 
 class Changes(NamedTuple):
@@ -45,37 +52,74 @@ def campaign_of(ad_id: str, ad: TableRow) -> CampaignId:
     return CampaignId.for_ad(ad_id, ad.first("advertiser_id"), ad.first("campaign_id"))
 
 
-def read_ad(store: AdStore, reader: Reader, ad_id: str) -> TableRow | None:
-    """Returns an ad with its campaign's terms."""
-    if (ad := store.get(reader, ad_id)) is None:
-        return None
-    campaign = find_campaign(reader, campaign_of(ad_id, ad))
-    return ad.updated(campaign.terms()) if campaign else ad
+def find_ad(reader: Reader, store: AdStore, ad_id: str, seller: str | None) -> StoredAd | None:
+    """Returns None if there is no such ad. To a seller, another's ad is not found either, but is an error."""
+    ad = store.load(reader, [ad_id]).get(ad_id)
+    if seller and ad and ad.fields and ad.fields.first("advertiser_id") != seller:
+        raise NotFound(sellers.NO_SUCH_AD)
+    return ad
 
 
-def put_ad(store: AdStore, ad_id: str, changes: Changes, now: float) -> TableRow:
+def with_terms(reader: Reader, ads: dict[str, StoredAd]) -> dict[str, TableRow]:
+    """Returns ads with their campaigns' terms."""
+    rows = live_fields(ads)
+    ids = {ad_id: campaign_of(ad_id, ad) for ad_id, ad in rows.items()}
+    campaigns = load_campaigns(reader, set(ids.values()))
+    terms = {
+        campaign_id: campaign.terms() for campaign_id, campaign in campaigns.items() if not campaign.removed
+    }
+    return {ad_id: ad.updated(terms.get(ids[ad_id], TableRow())) for ad_id, ad in rows.items()}
+
+
+def put_ad(
+    transaction: Transaction, store: AdStore, ad_id: str, changes: Changes, seller: str | None, now: float
+) -> TableRow:
     """Adds or changes an ad, and returns it with its campaign's terms. A budget becomes the campaign's."""
-    with store.database.writing() as transaction:
-        old = store.get(transaction, ad_id)
-        ad = (
-            (old or TableRow())
-            .without(changes.named)
-            .updated(changes.values.without(CAMPAIGN_COLUMNS.values()))
-        )
-        if ad != old:
-            save_ad(transaction, ad_id, old, ad)
-        if old and features_of(ad) != features_of(old):
-            save_versions(transaction, {ad_id: old}, now)
-        if "advertiser_id" in changes.named and (advertiser_id := ad.first("advertiser_id")):
-            add_advertisers(transaction, [advertiser_id], prepaid=False)
-        target = campaign_of(ad_id, ad)
-        campaign = _join_campaign(transaction, campaign_of(ad_id, old) if old else target, target, changes)
-        transaction.note_catalog_change()
+    new_origin = Origin.SELLER if seller else Origin.OPERATOR
+    old, origin = find_ad(transaction, store, ad_id, seller) or StoredAd(None, new_origin)
+    ad = (old or TableRow()).without(changes.named).updated(changes.values.without(CAMPAIGN_COLUMNS.values()))
+    if seller:
+        ad = sellers.as_written_by(transaction, seller, old, ad)
+    _check_owners(transaction, ad_id, StoredAd(old, origin), ad)
+    if "approved_url" not in changes.named:
+        ad = _with_approved_url(old, ad)
+    if ad != old:
+        save_ad(transaction, ad_id, old, StoredAd(ad, origin))
+    if old and features_of(ad) != features_of(old):
+        save_versions(transaction, as_served(transaction, {ad_id: old}), now)
+    if "advertiser_id" in changes.named and (advertiser_id := ad.first("advertiser_id")):
+        add_advertisers(transaction, [advertiser_id], prepaid=False)
+    target = campaign_of(ad_id, ad)
+    source = campaign_of(ad_id, old) if old else target
+    campaign = _join_campaign(transaction, source, target, changes, bool(seller))
+    transaction.note_catalog_change()
     return ad.updated(campaign.terms())
 
 
+def _check_owners(reader: Reader, ad_id: str, old: StoredAd, ad: TableRow) -> None:
+    """An id that is or was a seller's stays that seller's, and a campaign's product stays what it is."""
+    advertiser = ad.first("advertiser_id")
+    if old.fields is None:
+        former = former_owner(reader, ad_id)
+        owner = former.advertiser if former and former.origin != Origin.OPERATOR else advertiser
+    else:
+        owner = advertiser if old.origin == Origin.OPERATOR else old.fields.first("advertiser_id")
+    if owner != advertiser:
+        raise InputError(f"This id belongs to an ad of {owner!r}, and statistics follow ids. Choose another.")
+    if old.fields and old.origin == Origin.CAMPAIGN and old.fields.only(_OWNERS) != ad.only(_OWNERS):
+        raise InputError("This ad is one of its campaign's `products`. Change that list instead.")
+
+
+def _with_approved_url(old: TableRow | None, ad: TableRow) -> TableRow:
+    """Only an ad that is not approved has one."""
+    if not is_unapproved(ad.first("review")):
+        return ad.without(["approved_url"])
+    was_approved = old is not None and not is_unapproved(old.first("review"))
+    return ad.with_label("approved_url", old.first("url")) if old and was_approved else ad
+
+
 def _join_campaign(
-    transaction: Transaction, source: CampaignId, target: CampaignId, changes: Changes
+    transaction: Transaction, source: CampaignId, target: CampaignId, changes: Changes, by_seller: bool
 ) -> Campaign:
     """Updates the campaign that an ad is in now. It was in `source`."""
     records = load_campaigns(transaction, {source, target})
@@ -96,75 +140,74 @@ def _join_campaign(
         move.carry_spend(transaction, is_last_ad=source.is_stand_in)
     # An ad without a campaign needs a record only for its terms.
     if campaign != (before or (Campaign(*target) if target.is_stand_in else None)):
+        campaign.by_seller |= by_seller and before is None
         save_campaigns(transaction, [campaign])
     return campaign
 
 
-def delete_ad(store: AdStore, ad_id: str, now: float) -> bool:
-    """Says whether there was such an ad."""
-    with store.database.writing() as transaction:
-        if ad := store.get(transaction, ad_id):
-            remove_ads(transaction, {ad_id: ad}, now)
-            transaction.note_catalog_change()
-    return ad is not None
+def delete_ad(
+    transaction: Transaction, store: AdStore, ad_id: str, seller: str | None, now: float
+) -> TableRow:
+    """Returns the ad as it was."""
+    if (ad := find_ad(transaction, store, ad_id, seller)) is None:
+        raise NotFound(sellers.NO_SUCH_AD)
+    remove_ads(transaction, {ad_id: ad}, now)
+    return live_fields({ad_id: ad})[ad_id]
 
 
-def put_campaign(database: Database, campaign_id: CampaignId, changes: Changes) -> Campaign:
+class CampaignEdit(NamedTuple):
+    terms: Changes
+    products: Collection[str] | None  # None leaves them as they are
+    by_seller: bool
+
+
+def put_campaign(
+    transaction: Transaction, store: AdStore, campaign_id: CampaignId, edit: CampaignEdit, now: float
+) -> Campaign:
     """A campaign that was removed comes back with its terms and its spend, but without its ads."""
-    with database.writing() as transaction:
-        add_advertisers(transaction, [campaign_id.advertiser], prepaid=True)
-        campaign = load_campaigns(transaction, [campaign_id]).get(campaign_id) or Campaign(*campaign_id)
-        campaign = campaign.revived().with_terms(changes.values, changes.named)
-        campaign.set_directly |= any(CAMPAIGN_COLUMNS[field] in changes.named for field in MONEY_FIELDS)
-        save_campaigns(transaction, [campaign])
-        transaction.note_catalog_change()
+    add_advertisers(transaction, [campaign_id.advertiser], prepaid=True)
+    known = load_campaigns(transaction, [campaign_id]).get(campaign_id)
+    campaign = (known or Campaign(*campaign_id)).revived().with_terms(edit.terms.values, edit.terms.named)
+    campaign.set_directly |= any(CAMPAIGN_COLUMNS[field] in edit.terms.named for field in MONEY_FIELDS)
+    campaign.by_seller |= bool(edit.products) or (edit.by_seller and known is None)
+    save_campaigns(transaction, [campaign])
+    if edit.products is not None:
+        set_products(transaction, store, campaign_id, edit.products, now)
+    transaction.note_catalog_change()
     return campaign
 
 
-def delete_campaign(store: AdStore, campaign_id: CampaignId, now: float) -> bool:
-    """Removes a campaign and its ads, and says whether there was one. It keeps its budget and its spend."""
-    (key,) = keys_of_campaigns([campaign_id])
-    with store.database.writing() as transaction:
-        if campaign := find_campaign(transaction, campaign_id):
-            save_campaigns(transaction, [replace(campaign, removed=True)])
-            _remove_ads_where(store, transaction, lambda ads: campaign_keys(ads) == key, now)
-    return campaign is not None
+def delete_campaign(transaction: Transaction, store: AdStore, campaign_id: CampaignId, now: float) -> None:
+    """Removes a campaign and its ads. It keeps its budget and its spend."""
+    if (campaign := find_campaign(transaction, campaign_id)) is None:
+        raise NotFound(NO_SUCH_CAMPAIGN)
+    save_campaigns(transaction, [replace(campaign, removed=True)])
+    owners = {"advertiser_id": campaign_id.advertiser, "campaign_id": campaign_id.campaign}
+    _remove_ads_matching(transaction, store, owners, now)
 
 
-def put_advertiser(database: Database, advertiser_id: str, fields: dict[str, Any]) -> Advertiser:
-    with database.writing() as transaction:
-        known = load_advertisers(transaction, [advertiser_id]).get(advertiser_id)
-        advertiser = replace(known or Advertiser(advertiser_id, prepaid=True), removed=False, **fields)
-        save_advertisers(transaction, [advertiser])
+def put_advertiser(transaction: Transaction, advertiser_id: str, fields: dict[str, Any]) -> Advertiser:
+    known = load_advertisers(transaction, [advertiser_id]).get(advertiser_id)
+    advertiser = replace(known or Advertiser(advertiser_id, prepaid=True), removed=False, **fields)
+    save_advertisers(transaction, [advertiser])
     return advertiser
 
 
-def delete_advertiser(store: AdStore, advertiser_id: str, now: float) -> bool:
-    """Removes an advertiser with its campaigns and its ads, and says whether there was one."""
-    with store.database.writing() as transaction:
-        if (advertiser := find_advertiser(transaction, advertiser_id)) is None:
-            return False
-        if advertiser.balance:
-            raise InputError(
-                f"The advertiser has a {'balance' if advertiser.balance > 0 else 'debt'} of "
-                f"{abs(advertiser.balance) / MICROS:.6f}. Settle it with an adjustment first."
-            )
-        save_advertisers(transaction, [replace(advertiser, removed=True)])
-        campaigns = list_campaigns(transaction, advertiser_id)
-        save_campaigns(transaction, [replace(campaign, removed=True) for campaign in campaigns])
-        key = key_of(advertiser_id)
-        _remove_ads_where(store, transaction, lambda ads: ads.first_keys("advertiser_id") == key, now)
-    return True
+def delete_advertiser(transaction: Transaction, store: AdStore, advertiser_id: str, now: float) -> None:
+    """Removes an advertiser with its keys, campaigns, ads and products."""
+    advertiser = find_advertiser(transaction, advertiser_id)
+    if advertiser.balance:
+        raise InputError(
+            f"The advertiser has a {'balance' if advertiser.balance > 0 else 'debt'} of "
+            f"{abs(advertiser.balance) / MICROS:.6f}. Settle it with an adjustment first."
+        )
+    save_advertisers(transaction, [replace(advertiser, removed=True)])
+    revoke_keys(transaction, advertiser=advertiser_id)
+    campaigns = list_campaigns(transaction, advertiser_id)
+    save_campaigns(transaction, [replace(campaign, removed=True) for campaign in campaigns])
+    _remove_ads_matching(transaction, store, {"advertiser_id": advertiser_id}, now)
+    ProductWriter(store).delete(transaction, list_products(transaction, advertiser_id, "", None), now)
 
 
-def _remove_ads_where(
-    store: AdStore, transaction: Transaction, is_chosen: Callable[[Table], np.ndarray], now: float
-) -> None:
-    def chosen(ads: Table) -> dict[str, TableRow]:
-        return rows_by_id(ads, np.flatnonzero(is_chosen(ads)).tolist())
-
-    edited = edits_since(transaction, 0)
-    ads = {ad_id: ad for ad_id, ad in chosen(store.whole(transaction).table).items() if ad_id not in edited}
-    ads |= chosen(table_of({ad_id: edit.ad for ad_id, edit in edited.items() if edit.ad}))
-    remove_ads(transaction, ads, now)
-    transaction.note_catalog_change()
+def _remove_ads_matching(transaction: Transaction, store: AdStore, query: AdQuery, now: float) -> None:
+    remove_ads(transaction, store.load(transaction, store.ids_matching(transaction, query)), now)

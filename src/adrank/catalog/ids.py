@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adrank.core.errors import InputError
 from adrank.core.keys import KEY, keys_of, mix
 from adrank.core.table import Table
+from adrank.io.limits import MAX_ID_LENGTH
 
 # An ad without a campaign or an advertiser stands in for it, under this prefix and its own id.
 STAND_IN = "\x1f"
@@ -67,3 +69,11 @@ def advertiser_keys(ads: Table) -> np.ndarray:
 
 def stand_in_keys(ad_keys: np.ndarray) -> np.ndarray:
     return mix(ad_keys, ad_keys)
+
+
+def check_id(thing: str, text: str) -> str:
+    if not text or text != text.strip() or len(text) > MAX_ID_LENGTH or not text.isprintable():
+        raise InputError(
+            f"The {thing}'s id is not valid. Give 1 to {MAX_ID_LENGTH} characters, with no outer spaces."
+        )
+    return text

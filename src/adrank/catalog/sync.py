@@ -1,6 +1,6 @@
-"""Replaces all ads by a table's, and gives their campaigns the table's terms.
+"""Replaces the operator's ads by a table's, and gives their campaigns the table's terms.
 
-A campaign that the table does not name stays as it is, with its budget and its spend. The slow work is done
+What sellers made stays as it is, and so does a campaign that the table does not name. The slow work is done
 before the ledger is locked, so that clicks do not wait for it.
 """
 
@@ -13,15 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import select
 
-from adrank.catalog.ads import AdStore, edits_since, retire, row_in, rows_by_id, save_ad
+from adrank.catalog.ad_store import AdStore, row_in, rows_by_id
+from adrank.catalog.ads import Origin, StoredAd, as_served, retire, save_ad, sellers_ad_ids, stored_since
 from adrank.catalog.advertisers import add_advertisers, load_advertisers
 from adrank.catalog.campaigns import MONEY_FIELDS, Campaign, campaigns_since, save_campaigns
+from adrank.catalog.changes import COMMAND_LINE, Change, record_change
 from adrank.catalog.ids import CampaignId, campaign_ids, campaign_keys, keys_of_campaigns
 from adrank.catalog.moves import Move
 from adrank.catalog.terms import CAMPAIGN_COLUMNS, CampaignTerms
 from adrank.catalog.versions import non_features, save_versions
 from adrank.core.errors import InputError
-from adrank.core.keys import KEY, KeyIndex
+from adrank.core.keys import KEY, KeyIndex, keys_of
 from adrank.core.money import NO_MONEY
 from adrank.core.table import Table
 from adrank.io import container
@@ -34,7 +36,7 @@ from adrank.io.urls import destination
 # What old ads leave behind is stored in short transactions.
 RETIRED_AT_ONCE = 2_000
 # Ads keep these if the table lacks the column.
-_KEPT_COLUMNS = frozenset(["status", "url"])
+_KEPT_COLUMNS = frozenset(["status", "url", "review", "approved_url"])
 _OWNER_COLUMNS = ("advertiser_id", "campaign_id")
 _MONEY_COLUMNS = {CAMPAIGN_COLUMNS[field] for field in MONEY_FIELDS}
 # Those that the last table filled. They show a loss even if every ad and campaign has a new id.
@@ -53,12 +55,13 @@ class SyncReport(NamedTuple):
     changed: int
     removed: int
     changed_campaigns: int  # those that were there, and have other terms now
+    left_alone: int  # the table's rows that are ads of sellers
 
 
 def import_first_ads(store: AdStore, ads: NewAds) -> None:
     """Gives a new state its model's ads. A state that has had ads keeps its own."""
     with store.database.reading() as reader:
-        if reader.counters().generation:
+        if reader.counters().generation or reader.has_rows(schema.edits):
             return
         sync = _Sync(store, reader, ads)
     with store.database.writing() as transaction:
@@ -79,9 +82,10 @@ def sync_ads(store: AdStore, ads: NewAds, force: bool, now: float) -> SyncReport
     for keep, rows in ((retire, sync.removed_rows()), (save_versions, sync.reworded_rows())):
         for old_ads in _in_batches(sync.old, rows):
             with store.database.writing() as transaction:
-                keep(transaction, old_ads, now)
+                keep(transaction, as_served(transaction, old_ads), now)
     with store.database.writing() as transaction:
         sync.write(transaction)
+        record_change(transaction, Change(now, COMMAND_LINE, "sync", "ads", report._asdict()))
     return report
 
 
@@ -89,13 +93,29 @@ def _in_batches(ads: Table, rows: np.ndarray) -> Iterator[dict[str, TableRow]]:
     return (rows_by_id(ads, batch) for batch in batched(rows.tolist(), RETIRED_AT_ONCE, strict=False))
 
 
+def _without_sellers_ads(reader: Reader, ads: Table) -> Table:
+    """An export has them too. An id that is or was a seller's cannot go to another advertiser."""
+    owners = sellers_ad_ids(reader)
+    numbers = KeyIndex.from_keys(keys_of(owner.ad for owner in owners)).find(ads.keys)
+    is_kept = np.ones(len(ads), bool)
+    for row in np.flatnonzero(numbers >= 0).tolist():
+        owner = owners[numbers[row]]
+        if ads.text("advertiser_id", row) != owner.advertiser:
+            raise InputError(f"The id {owner.ad!r} belongs to an ad of {owner.advertiser!r}. Choose another.")
+        # Nor does an old export bring back an ad that its seller has deleted.
+        is_kept[row] = False
+    return ads if is_kept.all() else ads.take(np.flatnonzero(is_kept))
+
+
 class _Sync:
     """What a table changes, worked out from the catalog at one moment."""
 
     def __init__(self, store: AdStore, reader: Reader, ads: NewAds) -> None:
-        self.new = ads
+        given = len(ads.table)
+        self.new = ads = ads._replace(table=_without_sellers_ads(reader, ads.table))
+        self.left_alone = given - len(ads.table)
         self.seq = reader.counters().seq
-        self.old = store.current(reader).table
+        self.old = store.written(reader, operators_only=True).table
         # For each new ad its old row, or -1.
         self.old_rows = KeyIndex.from_keys(self.old.keys).find(ads.table.keys)
         self.records = campaigns_since(reader)
@@ -131,6 +151,8 @@ class _Sync:
 
     def _with_terms(self, record: Campaign | None, campaign_id: CampaignId) -> Campaign:
         campaign = (record or Campaign(*campaign_id)).revived()
+        if campaign.by_seller:
+            return campaign
         # Money that came with the ads goes with them. What was set on the campaign itself stays.
         columns = {*self.new.columns, *(() if campaign.set_directly else _MONEY_COLUMNS)}
         return campaign.with_terms(self.terms.get(campaign_id, TableRow()), columns)
@@ -183,6 +205,7 @@ class _Sync:
             changed=int((stays & (self._feature_changes | other_changes)).sum()),
             removed=len(self.old) - int(stays.sum()),
             changed_campaigns=sum(self.campaigns[key] != self.records[key] for key in known),
+            left_alone=self.left_alone,
         )
 
     def check_urls(self) -> None:
@@ -245,14 +268,17 @@ class _Sync:
 
     def write(self, transaction: Transaction) -> None:
         """Edits that were made meanwhile count as made before the sync."""
-        late_edits = edits_since(transaction, self.seq)
+        late_edits = stored_since(transaction, self.seq)
+        for ad_id, late in late_edits.items():
+            if late.origin != Origin.OPERATOR and row_in(self.stored.table, ad_id):
+                raise InputError(f"A seller has just made an ad with the id {ad_id!r}. Choose another.")
         for campaign_id, record in campaigns_since(transaction, self.seq).items():
             self.records[campaign_id] = record
             if campaign_id in self.campaigns:
                 self.campaigns[campaign_id] = self._with_terms(record, campaign_id)
         generation = transaction.generation + 1
         transaction.run(schema.inventory.delete())
-        transaction.run(schema.edits.delete())
+        transaction.run(schema.edits.delete().filter_by(origin=Origin.OPERATOR))
         transaction.run(schema.counters.update(), generation=generation, catalog_seq=transaction.seq)
         transaction.insert(schema.inventory, [{"generation": generation, "ads": self.packed}])
         money_columns = " ".join(filter(self.new.table.has, sorted(_MONEY_COLUMNS)))
@@ -260,7 +286,7 @@ class _Sync:
         for ad_id, (edited, _) in late_edits.items() if "status" not in self.new.columns else ():
             if edited and (ad := row_in(self.stored.table, ad_id)):
                 status = TableRow({"status": edited.labels["status"]} if "status" in edited.labels else {})
-                save_ad(transaction, ad_id, ad, ad.without(["status"]).updated(status))
+                save_ad(transaction, ad_id, ad, StoredAd(ad.without(["status"]).updated(status)))
         advertisers = self.stored.table.labels.get("advertiser_id")
         add_advertisers(transaction, set(advertisers.names.tolist() if advertisers else ()), prepaid=False)
         changed = [

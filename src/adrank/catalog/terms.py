@@ -13,6 +13,8 @@ from adrank.core.table import Table, is_missing
 
 # The columns of an ad that can change without indexing it again.
 AD_TERMS = ["bid", "status", "start", "end", "frequency_cap"]
+# The brand of an ad's product is text that queries match. An ads table's own `brand` is only a feature.
+FEED_BRAND = "feed_brand"
 # For each field of a campaign, its column in the ads table.
 CAMPAIGN_COLUMNS = {
     "status": "campaign_status",

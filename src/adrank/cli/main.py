@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from adrank import __version__
-from adrank.cli import keywords, learning, market, ranking, serving, social, what_if
+from adrank.cli import catalog, keywords, learning, market, ranking, serving, social, state, what_if
 from adrank.cli.output import Progress, inert
 from adrank.core.errors import InputError, Unavailable
 from adrank.core.progress import logger
@@ -25,11 +25,12 @@ app = typer.Typer(
 
 def _add_commands(group: typer.Typer, *commands: Callable[..., None]) -> None:
     for command in commands:
-        group.command()(command)
+        # In the group `ads`, `sync_ads` is `sync`.
+        group.command(command.__name__.removesuffix(f"_{group.info.name}").replace("_", "-"))(command)
 
 
 def _add_group(name: str, purpose: str, *commands: Callable[..., None]) -> None:
-    group = typer.Typer(no_args_is_help=True)
+    group = typer.Typer(name=name, no_args_is_help=True)
     _add_commands(group, *commands)
     app.add_typer(group, name=name, help=purpose)
 
@@ -38,8 +39,9 @@ _add_commands(app, market.demo, market.simulate, learning.inspect, learning.trai
 _add_commands(app, learning.evaluate, learning.compare, what_if.what_if, ranking.rank)
 _add_commands(app, serving.serve, serving.spend, serving.credit, serving.swap, serving.experiment)
 _add_group("social", "Reach, and whom to target.", social.reach, social.compare, social.predict, social.seeds)
-_add_group("ads", "A server's inventory.", serving.sync, serving.export)
-_add_group("state", "Look after a server's state.", serving.backup, serving.rotate, serving.erase)
+_add_group("ads", "A server's inventory.", catalog.sync_ads, catalog.export_ads)
+_add_group("products", "A server's products.", catalog.sync_products)
+_add_group("state", "Look after a server's state.", state.backup, state.rotate, state.erase, state.export)
 _add_group("keywords", "Find what pages are about.", keywords.extract, keywords.train, keywords.compare)
 _PROGRESS = Progress()
 

@@ -32,7 +32,15 @@ Ignore = Annotated[list[str] | None, Option(metavar="COL", help="A column to lea
 Encoding = Annotated[str | None, Option(help="The text files' encoding, where it is not detected.")]
 PerSite = Annotated[bool, Option("--per-site", help="A model for each site that has enough clicks.")]
 NegativeRate = Annotated[float, Option(help="The share of non-clicks that the log kept.")]
+StateFolder = Annotated[Path, Option("--state", metavar="DIR", help="The server's state folder.")]
+DEFAULT_STATE = Path("adrank-state")
 METHOD_NAMES = "auto, pairwise, svm, lr, baseline, listwise, combined or boosted"
+
+
+def open_state(folder: Path) -> Any:
+    from adrank.io.state import State
+
+    return State(folder)
 
 
 def pairs(option: str, arguments: list[str] | None) -> dict[str, str]:

@@ -59,3 +59,16 @@ def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[obje
     print_line()
     print_line(title)
     Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def print_result(result: dict[str, Any], in_words: str, json: bool) -> None:
+    if json:
+        print_json(result)
+    else:
+        print_line(in_words)
+
+
+def print_change(result: dict[str, Any], what: str, is_live: bool, json: bool) -> None:
+    """Says what a server serves now, or will once it is started."""
+    in_words = f"Serving {what}." if is_live else f"The next start will serve {what}."
+    print_result(result | {"live": is_live}, in_words, json)

@@ -1,7 +1,6 @@
-"""Commands that run a server or work on its state folder."""
+"""Commands that run a server, and look after its money and its models."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,24 +9,19 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from adrank.cli import options as o
-from adrank.cli.output import print_json, print_json_list, print_line, print_table
+from adrank.cli.output import print_change, print_json, print_json_list, print_result, print_table
 from adrank.core.errors import InputError
 from adrank.evaluation.reports.serving import experiment_table, spend_schema, spend_table
 
-DEFAULT_STATE = Path("adrank-state")
 MAX_DEFAULT_WORKERS = 4
-StateFolder = Annotated[Path, Option("--state", metavar="DIR", help="The server's state folder.")]
-
-
-def _opened(folder: Path) -> Any:
-    from adrank.io.state import State
-
-    return State(folder)
 
 
 def serve(
-    model: Annotated[Path, Argument(metavar="MODEL", help="It is watched, and a new file takes over.")],
-    state: StateFolder = DEFAULT_STATE,
+    model: Annotated[
+        Path | None,
+        Argument(metavar="[MODEL]", help="It is watched, and a new file takes over. A new state needs none."),
+    ] = None,
+    state: o.StateFolder = o.DEFAULT_STATE,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65_535, help="0 takes a free one.")] = 8080,
     workers: Annotated[int | None, Option(min=1, max=256, show_default="the cores, up to 4")] = None,
@@ -47,6 +41,12 @@ def serve(
     time_zone: Annotated[
         str | None, Option(help="Of budgets' days, set at the first start.", show_default="UTC")
     ] = None,
+    currency: Annotated[
+        str | None, Option(help="Of all money, set at the first start.", show_default="USD")
+    ] = None,
+    attribution_days: Annotated[
+        int, Option(min=1, max=30, help="A purchase is credited to a click of this many days before it.")
+    ] = 7,
     trusted_proxy: Annotated[
         list[str] | None,
         Option(help="An address or network whose X-Forwarded-For counts, beside loopback."),
@@ -81,45 +81,55 @@ def serve(
         proxies=proxies,
         address_clicks=address_clicks,
         keep_days=keep_days,
+        attribution_days=attribution_days,
     )
-    if not is_state(state):
+    if model and not is_state(state):
         MODEL.check(model)
     # A connection must not be open when the server forks.
-    State.prepare(state, ledger, time_zone).database.close()
+    State.prepare(state, ledger, time_zone, currency).database.close()
     process.serve(model, settings, Address(host, port), workers or min(worker_count(), MAX_DEFAULT_WORKERS))
 
 
 def spend(
-    state: StateFolder = DEFAULT_STATE,
+    state: o.StateFolder = o.DEFAULT_STATE,
     by: Annotated[
         list[str] | None,
-        Option(help="campaign, advertiser, ad, site, day, or several; or click.", show_default="campaign"),
+        Option(
+            help="campaign, advertiser, ad, product, query, site, day, or several; or click.",
+            show_default="campaign",
+        ),
     ] = None,
     first: Annotated[str | None, Option("--from", metavar="DAY", help="The first day.")] = None,
     last: Annotated[str | None, Option("--to", metavar="DAY", help="The last day.")] = None,
+    advertiser: Annotated[str | None, Option(metavar="ID", help="Only this advertiser's.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Write a table, such as spend.csv.")] = None,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     json: o.Json = False,
 ) -> None:
     """Show what was charged, and what it brought."""
-    from adrank.billing.spending import CLICK_COLUMNS, clicks, columns_of, spending
+    from adrank.billing.spending import CLICK_COLUMNS, Scope, all_columns, clicks, groups_in, spending
 
-    opened = _opened(state)
-    groups = list(dict.fromkeys(",".join(by or ["campaign"]).lower().split(",")))
+    opened = o.open_state(state)
+    groups = groups_in(by or ["campaign"])
+    scope = Scope(first, last, advertiser)
     zone = opened.calendar.zone.key
     pieces: Callable[[], Iterator[list[dict[str, Any]]]]
     if groups == ["click"]:
-        pieces = partial(clicks, opened.database, first, last)
+        pieces = partial(clicks, opened.database, scope)
         columns = CLICK_COLUMNS
     else:
-        pieces = partial(iter, [spending(opened.database, groups, first, last)])
-        columns = columns_of(groups)
+        pieces = partial(iter, [spending(opened.database, groups, scope)])
+        columns = all_columns(groups)
     if output or csv:
         from adrank.io.writing import write_records
 
         write_records(pieces(), spend_schema(columns), output)
     if json and not csv:
-        print_json_list(f"{groups[0]}s", pieces(), {"time_zone": zone})
+        print_json_list(
+            f"{groups[0]}s".replace("querys", "queries"),
+            pieces(),
+            {"time_zone": zone, "currency": opened.currency.code},
+        )
     elif not (output or csv):
         for rows in pieces():
             print_table(*spend_table(rows, columns, zone))
@@ -127,20 +137,20 @@ def spend(
 
 def credit(
     click: Annotated[str, Argument(metavar="CLICK", help="Its token, or its id from `spend --by click`.")],
-    state: StateFolder = DEFAULT_STATE,
+    state: o.StateFolder = o.DEFAULT_STATE,
     reason: Annotated[str, Option(help="Kept with the entry.")] = "",
     json: o.Json = False,
 ) -> None:
     """Give a click's charge back, by a reversing entry."""
     from adrank.server.operations import credit_click
 
-    amount = credit_click(_opened(state), click, reason)
-    _print({"credited": amount}, f"Credited {amount:.6f}", json)
+    amount = credit_click(o.open_state(state), click, reason)
+    print_result({"credited": amount}, f"Credited {amount:.6f}", json)
 
 
 def swap(
     model: Annotated[Path | None, Argument(metavar="[MODEL]", help="The model to serve.")] = None,
-    state: StateFolder = DEFAULT_STATE,
+    state: o.StateFolder = o.DEFAULT_STATE,
     share: Annotated[float | None, Option(help="Serve it to this share of users only.")] = None,
     force: Annotated[
         bool, Option("--force", help="Even if its click rates are far from the observed ones.")
@@ -154,55 +164,11 @@ def swap(
 
     if bool(model) == rollback:
         raise InputError("Give a model, or else --rollback.")
-    opened = _opened(state)
+    opened = o.open_state(state)
     models = swapping.swap(opened, model, share, force) if model else swapping.roll_back(opened)
     result = {"model": models.history[-1], "challenger": models.challenger, "share": models.share}
     split = f", and {models.challenger} for {models.share:.0%} of users" if models.challenger else ""
-    _report(result, f"{models.history[-1]}{split}", wait_until_live(opened), json)
-
-
-def sync(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="The whole table of ads.")],
-    state: StateFolder = DEFAULT_STATE,
-    force: Annotated[
-        bool, Option("--force", help="Even if ads lose their bids or a limit, or get a bad url.")
-    ] = False,
-    column: o.Columns = None,
-    ignore: o.Ignore = None,
-    encoding: o.Encoding = None,
-    json: o.Json = False,
-) -> None:
-    """Replace all of a server's ads at once."""
-    from adrank.io.schema import read_options_from
-    from adrank.server.operations import sync_file, wait_until_live
-
-    opened = _opened(state)
-    report = sync_file(opened, files, read_options_from(**o.reading(column, ignore, encoding)), force)
-    changes = f"{report.added:,} added, {report.changed:,} changed, {report.removed:,} removed"
-    if report.changed_campaigns:
-        changes += f"; new terms for {report.changed_campaigns:,} of the campaigns"
-    _report(report._asdict(), f"{report.ads:,} ads ({changes})", wait_until_live(opened), json)
-
-
-def _report(result: dict[str, Any], what: str, live: bool, json: bool) -> None:
-    _print(
-        result | {"live": live}, f"Serving {what}." if live else f"The next start will serve {what}.", json
-    )
-
-
-def _print(result: dict[str, Any], in_words: str, json: bool) -> None:
-    if json:
-        print_json(result)
-    else:
-        print_line(in_words)
-
-
-def export(output: o.Output, state: StateFolder = DEFAULT_STATE) -> None:
-    """Write a server's ads as a table."""
-    from adrank.io.writing import write_table
-    from adrank.models.deployed import live_ads
-
-    write_table(live_ads(_opened(state)), output)
+    print_change(result, f"{models.history[-1]}{split}", wait_until_live(opened), json)
 
 
 def experiment(
@@ -212,45 +178,8 @@ def experiment(
     """Compare the two models that split the traffic."""
     from adrank.evaluation.experiment import compare_arms
 
-    result = compare_arms(list(map(_opened, state or [DEFAULT_STATE])))
+    result = compare_arms(list(map(o.open_state, state or [o.DEFAULT_STATE])))
     if json:
         print_json(result)
     else:
         print_table(*experiment_table(result))
-
-
-def backup(
-    output: Annotated[Path, Option("--output", "-o", help="A new folder.")],
-    state: StateFolder = DEFAULT_STATE,
-) -> None:
-    """Copy the state while the server runs. The copy can be served from."""
-    opened = _opened(state)
-    opened.back_up(output)
-    print_line(
-        f"Wrote {output}" + (". The ledger is in PostgreSQL: use pg_dump." if opened.marker.ledger else "")
-    )
-
-
-def rotate(
-    state: StateFolder = DEFAULT_STATE,
-    revoke: Annotated[bool, Option("--revoke", help="After a leak: bill no earlier token.")] = False,
-) -> None:
-    """Seal tokens with a new secret."""
-    _opened(state).rotate(revoke)
-    print_line(
-        "New tokens have a new secret. Earlier ones " + ("are not billed." if revoke else "stay good.")
-    )
-
-
-def erase(
-    user: Annotated[str, Argument(metavar="USER_ID")],
-    state: StateFolder = DEFAULT_STATE,
-    json: o.Json = False,
-) -> None:
-    """Remove a user's requests from the log."""
-    from adrank.events import log as event_log
-
-    opened = _opened(state)
-    time.sleep(0.5)  # The workers write what they still hold.
-    count = event_log.erase(opened.log, user.strip())
-    _print({"erased": count}, f"Erased {count:,} requests. Train again to forget them.", json)

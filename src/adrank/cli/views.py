@@ -43,7 +43,15 @@ def _file_details(summary: dict[str, Any]) -> dict[str, list[str]]:
         ],
         "counts": [
             f"{summary[key]:,} {key.replace('_', ' ')}"
-            for key in ("requests", "clicked_requests", "impressions", "clicks", "ads")
+            for key in (
+                "requests",
+                "clicked_requests",
+                "impressions",
+                "clicks",
+                "ads",
+                "products",
+                "in_stock",
+            )
             if key in summary
         ],
         "time": [f"{summary['first_time']} to {summary['last_time']}"] if "first_time" in summary else [],

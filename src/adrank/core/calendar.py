@@ -1,6 +1,6 @@
 """Divides time into the days that budgets and caps go by."""
 
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -8,6 +8,10 @@ from adrank.core.errors import InputError
 
 HOUR = 3_600
 DAY = 86_400
+
+
+def iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
 class Day(NamedTuple):
@@ -45,6 +49,10 @@ class Calendar:
             )
             self._cached_day = day
         return day
+
+    def month(self, moment: float) -> str:
+        """Returns a name such as 2026-03."""
+        return self.day(moment).name[: len("YYYY-MM")]
 
     def _midnight(self, local_date: date) -> float:
         return datetime.combine(local_date, time(), self.zone).timestamp()

@@ -7,5 +7,13 @@ class InputError(ValueError):
     number: int | None = None  # which of several requests it is about
 
 
+class NotFound(InputError):
+    """There is no such thing, or it belongs to another advertiser."""
+
+
+class Forbidden(InputError):
+    """The caller's role may not do this."""
+
+
 class Unavailable(RuntimeError):
     """The disk or the database did not do what was asked. A later attempt may succeed."""

@@ -22,6 +22,7 @@ from adrank.features.encoding import plain_query
 from adrank.index.eligibility import AdFilter
 from adrank.index.keywords import NO_QUERY, query_keys
 from adrank.index.rules import target_key
+from adrank.io.rows import TableRow
 from adrank.io.schema import plain_name
 
 NO_KEYS = np.empty(0, KEY)
@@ -38,6 +39,7 @@ class ParsedRequest(NamedTuple):
     context: Facts
     user: int  # its row in the model's table
     site: int
+    product: TableRow | None  # what a server's catalog says of the request's
 
     @property
     def is_withheld(self) -> bool:
@@ -54,10 +56,12 @@ class RequestBatch(NamedTuple):
     rows: dict[str, np.ndarray]  # for each side but the ads, each request's row
     filters: list[AdFilter]
     subjects: list[Subject | None]
-    products: list[Product | None]  # None also for one that no ad sells
+    products: list[Product | None]  # None also for one that is not known
 
 
-def parse(engine: Engine, request: Request, decision_id: str = "") -> ParsedRequest:
+def parse(
+    engine: Engine, request: Request, decision_id: str = "", product: TableRow | None = None
+) -> ParsedRequest:
     """Reads a request's page and context, or raises InputError."""
     artifact = engine.artifact
     if request.reach_weight and not artifact.predictor.features.friends:
@@ -72,6 +76,7 @@ def parse(engine: Engine, request: Request, decision_id: str = "") -> ParsedRequ
         context=context,
         user=artifact.entities["user"].row_of(key_of(as_id(request.user_id))),
         site=artifact.entities["site"].row_of(key_of(as_id(request.site))),
+        product=product,
     )
 
 
@@ -111,7 +116,7 @@ def encode_requests(engine: Engine, requests: list[ParsedRequest], conditions: C
         for number, parsed in enumerate(requests)
     ]
     rows_by_side = dict(zip(EncodedTables._fields[1:], np.array(rows, INDEX).T.copy(), strict=True))
-    products = [find_product(engine, parsed.request.product_id) for parsed in requests]
+    products = [find_product(engine, parsed.request.product_id, parsed.product) for parsed in requests]
     filters = [
         _ad_filter(engine, *parts, conditions) for parts in zip(requests, corrected, products, strict=True)
     ]

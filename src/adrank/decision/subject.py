@@ -9,6 +9,7 @@ from adrank.core.ragged import offsets_of
 from adrank.decision.engine import Engine
 from adrank.decision.request import Id, as_id
 from adrank.features.documents import parse_ads
+from adrank.io.rows import TableRow, table_of
 from adrank.relevance.model import Judge
 from adrank.text.analysis import BIGRAM, MAIN, ZONE_BITS, Analyzed, AnalyzedArrays
 
@@ -21,8 +22,9 @@ class Product(NamedTuple):
     """The product that a request wants the like of."""
 
     key: int  # its own, or its ad's if that has no product id
-    row: int  # of an ad for it, in the live inventory
+    row: int  # of an ad for it, in the live inventory, or -1
     categories: list[str]
+    text: TableRow
 
 
 class Subject(NamedTuple):
@@ -36,15 +38,16 @@ class Subject(NamedTuple):
         return model.page if self.kind == "page" else model.query
 
 
-def find_product(engine: Engine, product_id: Id | None) -> Product | None:
+def find_product(engine: Engine, product_id: Id | None, in_catalog: TableRow | None) -> Product | None:
     """A request may also name a product by an ad for it."""
-    row = -1 if product_id is None else engine.inventory.row_of_product(key_of(as_id(product_id)))
-    if row < 0:
-        return None
-    segment, ad = engine.inventory.locate(row)
-    categories = segment.ads.labels.get("categories")
-    key = segment.delivery.products.item(ad) or segment.delivery.ads.item(ad)
-    return Product(key, row, categories.row(ad) if categories else [])
+    key = key_of(as_id(product_id))
+    row = engine.inventory.row_of_product(key) if key else -1
+    text = in_catalog
+    if text is None and row >= 0:
+        segment, ad = engine.inventory.locate(row)
+        key = segment.delivery.products.item(ad) or segment.delivery.ads.item(ad)
+        text = TableRow.at(segment.ads, ad)
+    return None if text is None else Product(key, row, text.labels.get("categories", []), text)
 
 
 def product_subject(engine: Engine, product: Product | None) -> Subject:
@@ -55,9 +58,8 @@ def product_subject(engine: Engine, product: Product | None) -> Subject:
     """
     if product is None:
         return Subject("product", Analyzed.blank(1).arrays, 0, has_words=False)
-    segment, ad = engine.inventory.locate(product.row)
     language = engine.artifact.vocabulary.language
-    text = language.analyze(parse_ads(segment.ads.take(np.array([ad])), language.analyzer.language))
+    text = language.analyze(parse_ads(table_of({"-": product.text}), language.analyzer.language))
     roles = [_HEAD] if product.categories else [_HEAD, _BEFORE_HEAD]
     names_kind = np.isin(text.roles, roles) & (text.records["kind"][text.words] <= BIGRAM)
     kind = text._replace(

@@ -24,6 +24,8 @@ REFUSALS = {
     eligibility.AD_PAUSED: Reason("filter", "paused", "is not active"),
     eligibility.CAMPAIGN_PAUSED: Reason("filter", "paused", "is in a campaign that is not active"),
     eligibility.ADVERTISER_PAUSED: Reason("filter", "paused", "has an advertiser that is not active"),
+    eligibility.NOT_APPROVED: Reason("filter", "not approved", "waits for review, or was rejected"),
+    eligibility.OUT_OF_STOCK: Reason("filter", "out of stock", "is for a product that is out of stock"),
     eligibility.NOT_STARTED: Reason("filter", "not started", "has not started"),
     eligibility.ENDED: Reason("filter", "ended", "has ended"),
     eligibility.NO_BID: Reason("filter", "no bid", "has no bid"),

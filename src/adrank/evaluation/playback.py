@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from adrank.billing.ledger import stored_limits
+from adrank.billing.ledger import stored_rules
 from adrank.billing.spending import spending
 from adrank.billing.standing import standing_at
 from adrank.catalog.ids import CampaignId, keys_of_campaigns
@@ -122,7 +122,7 @@ class _Spend:
         self.now = start
         self.day = state.calendar.day(start)
         self.is_paced = state.database.settings().get("pacing") != "off"
-        self.chances = BillableChances(stored_limits(state.database))
+        self.chances = BillableChances(stored_rules(state.database).limits)
         self.views: dict[str, Counter[int]] = defaultdict(Counter)
         # Caps count the impressions that a site reports, so elsewhere they never apply.
         self.reporting_sites = {

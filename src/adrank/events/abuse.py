@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from adrank.billing.ledger import stored_limits
+from adrank.billing.ledger import stored_rules
 from adrank.billing.limits import Click, ClickJudge, ClickLimits
 from adrank.core.calendar import DAY, HOUR
 from adrank.events.outcomes import (
@@ -35,7 +35,7 @@ class Abuse:
     """
 
     def __init__(self, log: ServedLog) -> None:
-        limits = stored_limits(log.states[0].database)
+        limits = stored_rules(log.states[0].database).limits
         by_ad = Partitions(log.part_count, _AD_DAY)
         for rows in log.parts():
             rows = _with_keys(rows.drop_nulls("ad_id").filter(~pl.col(IS_REFUSED)))

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from adrank.core.calendar import iso_time
 from adrank.core.errors import InputError, Unavailable
 from adrank.core.progress import warn
 from adrank.io.atomic import locked, replacing
@@ -205,6 +206,26 @@ def erase(folder: Path, user_id: str) -> int:
     for path in log_files(folder) if erased else ():
         _remove_lines(path, lambda line: _decision_id(line) in erased)
     return len(erased)
+
+
+def requests_of(folder: Path, user_id: str) -> list[dict[str, Any]]:
+    """Returns a user's requests in order of time, each with the ads that it was shown and their events."""
+    requests: dict[str, dict[str, Any]] = {}
+    for path in log_files(folder):
+        for record in read_records(path):
+            if isinstance(record, LoggedDecision) and user_id and record.user_id == user_id:
+                asked = {
+                    name: getattr(record, name)
+                    for name in ("query", "page_id", "site", "context", "categories")
+                }
+                shown = [ad.ad_id for ad in record.ads if ad.position]
+                requests[record.id] = {"time": iso_time(record.time), **asked, "ads": shown, "events": []}
+    for path in log_files(folder) if requests else ():
+        for record in read_records(path):
+            if isinstance(record, LoggedEvent) and (request := requests.get(record.decision)):
+                ad_id = request["ads"][record.position - 1]
+                request["events"].append({"type": record.kind, "time": iso_time(record.time), "ad_id": ad_id})
+    return sorted(requests.values(), key=lambda request: request["time"])
 
 
 def _decision_id(line: bytes) -> bytes | None:

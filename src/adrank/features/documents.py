@@ -3,6 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
+from adrank.catalog.terms import FEED_BRAND
 from adrank.core.table import Labels, Table
 from adrank.features.categories import category_path
 from adrank.keywords.extractor import Demand, Extractor, Keyword, shipped_extractor
@@ -14,7 +15,7 @@ from adrank.text.sensitive import is_sensitive
 from adrank.text.terms import Document
 from adrank.text.words import Tokeniser
 
-AD_WEIGHTS = {"title": 2.0, "keywords": 2.0, "description": 1.0, "categories": 0.5}
+AD_WEIGHTS = {"title": 2.0, "keywords": 2.0, "description": 1.0, "categories": 0.5, FEED_BRAND: 1.0}
 PAGE_KEYWORDS = 12
 # A keyword is dropped if it scores less than this share of the page's best one.
 MIN_SHARE_OF_BEST = 0.1
@@ -66,6 +67,8 @@ def parse_ads(ads: Table, language: str | None) -> Parsed:
         fields.append(
             (LATER, [" | ".join(category_path(name)[-1] for name in names) for names in categories.tolist()])
         )
+    if FEED_BRAND in ads.labels:
+        fields.append((LATER, ads.texts(FEED_BRAND)))
     if "description" in ads.labels:
         fields.append(
             (BODY, [title and description for title, description in zip(titles, descriptions, strict=True)])

@@ -1,5 +1,7 @@
 """What changes every second: bids, status, dates, budgets and spend, as arrays that are updated in place."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,13 +17,14 @@ from adrank.core.ragged import owners_of
 from adrank.core.table import Table, is_missing
 from adrank.index.reserving import budget_left, reserve
 from adrank.io.rows import TableRow
-from adrank.io.statuses import is_paused
+from adrank.io.statuses import is_paused, is_unapproved
+from adrank.io.stock import STOCK_COLUMNS, is_sold_out
 
 if TYPE_CHECKING:
     from adrank.catalog.advertisers import Advertiser
 
 # The bits of an ad's flags. A repriced ad has another bid than when the lists were put in order of merit.
-PAUSED, REMOVED, REPRICED, DATED = 1, 2, 4, 8
+PAUSED, REMOVED, REPRICED, DATED, SOLD_OUT, UNAPPROVED = 1, 2, 4, 8, 16, 32
 MAX_CAP = 2**31 - 1
 # The record of a campaign or an advertiser. A prepaid balance is a `total_budget` of which nothing is spent.
 _DEFAULT_ACCOUNT = {
@@ -37,6 +40,12 @@ _DEFAULT_ACCOUNT = {
     "reserved_elsewhere": 0.0,
     "reserved_at": 0.0,
     "paused": False,
+}
+# The flag that each of these columns may set, and the test of a value that does.
+_FLAG_COLUMNS: dict[str, tuple[int, Callable[[Any], bool]]] = {
+    "status": (PAUSED, is_paused),
+    "review": (UNAPPROVED, is_unapproved),
+    **{column: (SOLD_OUT, partial(is_sold_out, column)) for column in STOCK_COLUMNS},
 }
 
 
@@ -54,14 +63,16 @@ class Delivery(NamedTuple):
 
     @staticmethod
     def columns() -> list[str]:
-        return [*AD_TERMS, "advertiser_id", "campaign_id", "product_id"]
+        return [*AD_TERMS, *_FLAG_COLUMNS, "advertiser_id", "campaign_id", "product_id"]
 
     @staticmethod
     def from_ads(ads: Table) -> Delivery:
         blank = np.full(len(ads), np.nan)
         periods = np.column_stack([ads.numbers.get(name, blank) for name in ("start", "end")])
         caps = np.nan_to_num(ads.numbers.get("frequency_cap", blank))
-        flags = PAUSED * _is_paused(ads, "status") + DATED * ~np.isnan(periods).all(axis=1)
+        flags = DATED * ~np.isnan(periods).all(axis=1)
+        for column, (flag, is_set_by) in _FLAG_COLUMNS.items():
+            flags |= flag * _rows_where(ads, column, is_set_by)
         return Delivery(
             flags=flags.astype(np.uint8),
             bids=ads.numbers.get("bid", np.full(len(ads), NO_MONEY)).copy(),
@@ -74,24 +85,31 @@ class Delivery(NamedTuple):
         )
 
     def update(self, row: int, ad: TableRow) -> None:
-        """Takes over an ad's status, dates and cap. What is the same is not written, and so stays shared."""
+        """Takes over an ad's flags, dates and cap. What is the same is not written, and so stays shared."""
         period = [ad.numbers.get(name, np.nan) for name in ("start", "end")]
         is_dated = "start" in ad.numbers or "end" in ad.numbers
         if is_dated and not np.array_equal(self.periods[row], period, equal_nan=True):
             self.periods[row] = period
-        flags = self.flags.item(row) & REPRICED | PAUSED * is_paused(ad.first("status")) | DATED * is_dated
+        flags = self.flags.item(row) & REPRICED | DATED * is_dated
+        for column in _FLAG_COLUMNS.keys() & (ad.labels.keys() | ad.numbers.keys()):
+            flag, is_set_by = _FLAG_COLUMNS[column]
+            flags |= flag * is_set_by(ad.first(column) or ad.numbers[column])
         cap = min(int(ad.numbers.get("frequency_cap", 0)), MAX_CAP)
         for array, value in ((self.flags, flags), (self.caps, cap)):
             if array.item(row) != value:
                 array[row] = value
 
 
-def _is_paused(table: Table, column: str) -> np.ndarray:
-    paused = np.zeros(len(table), bool)
-    if statuses := table.labels.get(column):
-        by_name = np.array(list(map(is_paused, statuses.names.tolist())), bool)
-        paused[owners_of(statuses.offsets)] = by_name[statuses.codes]
-    return paused
+def _rows_where(table: Table, column: str, is_chosen: Callable[[Any], bool]) -> np.ndarray:
+    """Says for each row whether it has a value in this column that `is_chosen`."""
+    chosen = np.zeros(len(table), bool)
+    if labels := table.labels.get(column):
+        by_name = np.array(list(map(is_chosen, labels.names.tolist())), bool)
+        chosen[owners_of(labels.offsets)] = by_name[labels.codes]
+    elif (numbers := table.numbers.get(column)) is not None:
+        values = np.unique(numbers[~np.isnan(numbers)]).tolist()
+        chosen = np.isin(numbers, list(filter(is_chosen, values)))
+    return chosen
 
 
 class AccountArrays(NamedTuple):
@@ -112,7 +130,7 @@ class Accounts:
     def from_terms(terms: CampaignTerms) -> Accounts:
         """Returns the accounts of campaigns that have spent nothing yet."""
         accounts = Accounts()
-        columns = {"paused": _is_paused(terms.table, CAMPAIGN_COLUMNS["status"])}
+        columns = {"paused": _rows_where(terms.table, CAMPAIGN_COLUMNS["status"], is_paused)}
         for field, column in CAMPAIGN_COLUMNS.items():
             if (values := terms.table.numbers.get(column)) is not None:
                 columns[field] = np.where(is_missing(values), _DEFAULT_ACCOUNT[field], values)

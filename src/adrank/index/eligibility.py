@@ -6,12 +6,14 @@ import numpy as np
 
 from adrank.core.kernels import leaf
 from adrank.core.keys import KEY, mix_two
-from adrank.core.money import NO_MONEY
+from adrank.core.money import NO_MONEY, UNLIMITED
 from adrank.core.ragged import INDEX, place_in
 from adrank.index.delivery import (
     DATED,
     PAUSED,
     REMOVED,
+    SOLD_OUT,
+    UNAPPROVED,
     AccountArrays,
     Delivery,
     bid_of,
@@ -42,6 +44,8 @@ RESERVED = 17
 EXCLUDED = 18
 # The gate gives this reason, and not `refusal`.
 NOT_RELEVANT = 19
+OUT_OF_STOCK = 20
+NOT_APPROVED = 21
 
 # A campaign may run this share of its daily budget ahead of the clock, entering ever fewer auctions.
 PACING_HEADROOM = 0.1
@@ -97,6 +101,8 @@ def refusal(eligibility: Eligibility, ad: int) -> int:
     flags = delivery.flags[ad]
     if flags & (REMOVED | PAUSED):
         return NOT_AN_AD if flags & REMOVED else AD_PAUSED
+    if flags & (SOLD_OUT | UNAPPROVED):
+        return NOT_APPROVED if flags & UNAPPROVED else OUT_OF_STOCK
     campaign = accounts.campaigns.records[record_number(accounts.campaigns, delivery.campaigns, ad)]
     advertiser = accounts.advertisers.records[record_number(accounts.advertisers, delivery.advertisers, ad)]
     if campaign["paused"]:
@@ -111,6 +117,9 @@ def refusal(eligibility: Eligibility, ad: int) -> int:
         bid = bid_of(delivery, accounts, ad)
         if bid < request.floor:
             return NO_BID if bid == NO_MONEY else UNDER_FLOOR
+    elif advertiser["total_budget"] != UNLIMITED:
+        # Where no ad has a bid, all are shown for free. A prepaid advertiser's never are.
+        return NO_BID
     if len(request.excluded) + len(request.own_product) and _is_excluded(request, delivery, ad):
         return EXCLUDED
     reason = _mismatch(rules, request, ad)

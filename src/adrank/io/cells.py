@@ -10,7 +10,7 @@ import polars as pl
 
 from adrank.core.errors import InputError
 from adrank.core.money import MAX_MONEY, MICROS
-from adrank.io.raw import ROW, RawTable
+from adrank.io.raw import ROW, RawTable, place_of_row
 from adrank.io.schema import ColumnKind
 
 _CURRENCY = r"\p{Sc}|\b(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|INR)\b"
@@ -60,8 +60,9 @@ class Cells:
         first = wrong.arg_true()[0]
         count = wrong.sum()
         value = "an empty cell" if self.values[first] is None else repr(str(self.values[first])[:80])
+        place = place_of_row(self.table.place, self.table.format, self.table.frame[ROW][first])
         raise InputError(
-            f"{self.table.place}, row {self.table.frame[ROW][first]}, column {self.header!r}: "
+            f"{place}, column {self.header!r}: "
             f"{value} {problem} ({count:,} {'row' if count == 1 else 'rows'} in all). {remedy}"
         )
 

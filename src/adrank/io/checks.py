@@ -9,10 +9,12 @@ from adrank.core.errors import InputError
 from adrank.io.frames import FILE, Frame
 from adrank.io.raw import ROW
 from adrank.io.schema import CAMPAIGN_KINDS, plain_name
-from adrank.io.statuses import is_active
+from adrank.io.statuses import REVIEWS, is_active
+from adrank.io.stock import can_be_sold
 
 MAX_POSITION = 1_000_000
-_STATUS_REMEDY = "Write active or paused. If the column is something else, rename it or pass --ignore for it."
+_RENAME = "If the column is something else, rename it or pass --ignore for it."
+_STATUS_REMEDY = f"Write active or paused. {_RENAME}"
 
 
 def _first_offender(frame: Frame, wrong: pl.Expr, problem: str) -> str | None:
@@ -129,6 +131,24 @@ def status_is_understood(ads: Frame) -> None:
         unknown = [status for status in statuses if is_active(status) is None]
         _refuse(
             ads, pl.col(name).is_in(unknown), f"the {name} {{{name}!r}} is not understood", _STATUS_REMEDY
+        )
+
+
+def review_is_understood(ads: Frame) -> None:
+    if "review" in ads.values:
+        is_unknown = ~pl.col("review").str.to_lowercase().is_in(REVIEWS)
+        remedy = f"Write pending, approved or rejected. {_RENAME}"
+        _refuse(ads, is_unknown, "the review {review!r} is not understood", remedy)
+
+
+def availability_is_understood(ads: Frame) -> None:
+    if ads.features.get("availability") == "category":
+        unknown = [
+            word for word in ads.values["availability"].drop_nulls().unique() if can_be_sold(word) is None
+        ]
+        problem = "the availability {availability!r} is not understood"
+        _refuse(
+            ads, pl.col("availability").is_in(unknown), problem, f"Write in_stock or out_of_stock. {_RENAME}"
         )
 
 

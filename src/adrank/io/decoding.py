@@ -45,7 +45,7 @@ class _CountedFile:
         return data
 
 
-def _chunks(path: Path, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
+def chunks_of(path: Path, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
     """Yields a file's bytes, unpacked if it is gzipped."""
     try:
         with path.open("rb") as file:
@@ -66,7 +66,7 @@ def _chunks(path: Path, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
 
 
 def read_bytes(path: Path) -> bytes:
-    return b"".join(_chunks(path))
+    return b"".join(chunks_of(path))
 
 
 def _byte_blocks(path: Path, size: int) -> Generator[bytes]:
@@ -74,7 +74,7 @@ def _byte_blocks(path: Path, size: int) -> Generator[bytes]:
     chunks = []
     block_bytes = 0
     line_bytes = 0
-    for chunk in _chunks(path, size if 0 < size < _CHUNK_BYTES else _CHUNK_BYTES):
+    for chunk in chunks_of(path, size if 0 < size < _CHUNK_BYTES else _CHUNK_BYTES):
         line_bytes = 0 if b"\n" in chunk or b"\r" in chunk else line_bytes + len(chunk)
         if line_bytes > limits.MAX_LINE_BYTES:
             raise InputError(

@@ -79,10 +79,31 @@ def read_csv(blocks: Iterator[tuple[str, str]], place: str, score: HeaderScore) 
             encoding=encoding,
             delimiter=delimiter,
             title_rows=title_rows,
+            cut_row=_cut_row(text, delimiter, top[header_index:], first_row + cells.height - 1),
         )
         first_row += cells.height
         body_start = 0
         title_rows = []
+
+
+def _cut_row(text: str, delimiter: str, top: list[list[str]], last_row: int) -> int | None:
+    """Returns the number of the last row if it lacks cells, unless the file leaves empty ones out anyway.
+
+    `top` has the header and the first rows below it.
+    """
+    tail = text[-_MAX_ROW_CHARACTERS:]
+    end = len(tail.rstrip("\n"))
+    start = tail.rfind("\n", 0, end) + 1
+    # A row that spans lines starts where an even number of quotes is left.
+    while start and tail.count('"', start) % 2:
+        start = tail.rfind("\n", 0, start - 1) + 1
+    cells: list[str] = next(_records(tail[start:], delimiter, strict=False), [])
+    header, *rows = filter(None, top)
+    width = max(number for number, name in enumerate(["-", *header]) if name.strip())
+    is_ragged = any(len(row) < width for row in rows[:-1])
+    if not start or is_ragged or len(cells) >= width:
+        return None
+    return last_row - max(len(tail) - end - 1, 0)
 
 
 def _length_of_rows(text: str, delimiter: str, rows: int) -> int:

@@ -39,6 +39,8 @@ def checked_table(frame: Frame) -> Table:
     if frame.schema is ADS:
         checks.campaign_has_one_of_each_term(frame)
         checks.status_is_understood(frame)
+        checks.review_is_understood(frame)
+        checks.availability_is_understood(frame)
         urls = [_completed(values[name]) for name in ("url", "image_url") if name in values]
         values = values.with_columns(*urls, _local_times(frame))
     id_column = frame.schema.needed[0]

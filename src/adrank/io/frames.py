@@ -13,7 +13,7 @@ from adrank.io.cells import PARSERS, Cells
 from adrank.io.data_rows import data_rows
 from adrank.io.files import Source, read_raw
 from adrank.io.match_types import with_negatives
-from adrank.io.raw import ROW, RawTable
+from adrank.io.raw import ROW, RawTable, place_of_row
 from adrank.io.schema import (
     ADS,
     DEFAULT_KINDS,
@@ -52,8 +52,11 @@ class Frame:
 
     def place(self, at: int) -> str:
         """Names the file and the row that the values at an index came from, for messages."""
-        file = self.files[self.values[FILE][at]]
-        return f"{file['file']}, row {self.values[ROW][at]}"
+        return self.place_of_row(self.values[ROW][at], self.values[FILE][at])
+
+    def place_of_row(self, row: int, file_number: int = 0) -> str:
+        file = self.files[file_number]
+        return place_of_row(file["file"], file["format"], row)
 
     @property
     def name(self) -> str:

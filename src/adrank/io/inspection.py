@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -11,6 +12,10 @@ from adrank.core.money import MICROS
 from adrank.io.clicklog.shards import ClickLog, is_timed
 from adrank.io.clicklog.spool import Spool
 from adrank.io.entities import checked_table
+from adrank.io.feeds.reading import FEED_SCHEMAS, is_feed, read_feed
+from adrank.io.feeds.shopify import SHOPIFY
+from adrank.io.feeds.woocommerce import WOOCOMMERCE
+from adrank.io.feeds.xml import is_xml
 from adrank.io.files import Source, raw_pieces
 from adrank.io.frames import Frame, header_score, read_frame
 from adrank.io.raw import RawTable
@@ -32,6 +37,8 @@ from adrank.io.schema import (
     is_report,
 )
 
+_ALL_SCHEMAS = [*SCHEMAS, *FEED_SCHEMAS]
+
 
 def inspect_each(
     sources: list[Source], reading: ReadOptions, clicks: Source | None = None
@@ -41,14 +48,19 @@ def inspect_each(
         sources = [sources]
     inspected = [_inspect(source, reading, clicks) for source in sources]
     summaries, header_lists = zip(*inspected, strict=True)
-    check_names_used(reading, [header for headers in header_lists for header in headers])
+    check_names_used(reading, [header for headers in header_lists for header in headers], _ALL_SCHEMAS)
     return list(summaries)
 
 
 def _inspect(source: Source, reading: ReadOptions, clicks: Source | None) -> tuple[dict[str, Any], list[str]]:
     """Returns a source's summary and its headers."""
-    score = partial(header_score, SCHEMAS, reading)
+    is_file = isinstance(source, Path) and not source.is_dir()
+    if is_file and is_xml(source):
+        return _inspect_feed(source, reading)
+    score = partial(header_score, [*SCHEMAS, SHOPIFY, WOOCOMMERCE], reading)
     first_piece = next(raw_pieces(source, "given", score, reading.encoding, rows=10_000))
+    if is_file and is_feed(first_piece.headers, reading):
+        return _inspect_feed(source, reading)
     schema = LOG if clicks else _schema_of(first_piece, reading)
     if schema is LOG:
         labelled = not clicks and _has_clicks(first_piece, reading)
@@ -69,6 +81,12 @@ def _inspect(source: Source, reading: ReadOptions, clicks: Source | None) -> tup
         amounts = bids.drop_nulls().to_numpy() / MICROS
         counts["bids"] = {"min": float(amounts.min()), "max": float(amounts.max())}
     return describe(frame) | counts | {"notes": notes}, frame.headers
+
+
+def _inspect_feed(path: Path, reading: ReadOptions) -> tuple[dict[str, Any], list[str]]:
+    frame, products = read_feed(path, reading)
+    counts = {"products": products.height, "in_stock": int(products["in_stock"].sum())}
+    return describe(frame) | counts | {"notes": []}, frame.headers
 
 
 def _bids(values: pl.DataFrame) -> pl.Series:

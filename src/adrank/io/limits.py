@@ -9,6 +9,9 @@ from adrank.core.errors import InputError
 MAX_LINE_BYTES = 32_000_000
 MAX_COLUMNS = 16_384
 MAX_JSON_DEPTH = 32
+MAX_XML_DEPTH = 64
+# Of an id in a feed, or over HTTP.
+MAX_ID_LENGTH = 256
 # A compressed file may unpack to this many times its size, and to the allowance besides.
 MAX_EXPANSION = 100
 EXPANSION_ALLOWANCE = 16_000_000

@@ -25,10 +25,16 @@ class RawTable:
     title_rows: list[int] = field(default_factory=list)  # the filled rows above the header
     rounded_numbers: list[float] = field(default_factory=list)  # those that a sheet could not hold exactly
     continued: bool = False  # whether it goes on from the last piece of its file
+    cut_row: int | None = None  # its last row, if that seems to have been cut short
 
     @property
     def headers(self) -> list[str]:
         return [name for name in self.frame.columns if name != ROW]
+
+
+def place_of_row(file: str, file_format: str, row: int) -> str:
+    """Names a row for messages. That of an XML file is known by the line that it starts on."""
+    return f"{file}, {'line' if file_format == 'xml' else 'row'} {row}"
 
 
 def header_row(top: list[list[str]], score: HeaderScore) -> int:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Collection
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
+from adrank.core.calendar import iso_time
 from adrank.core.money import MICROS, NO_MONEY
 from adrank.core.table import Labels, Table
 from adrank.io import container
@@ -47,6 +47,13 @@ class TableRow(Struct):
 
         return TableRow(kept(self.labels), kept(self.numbers), kept(self.money))
 
+    def only(self, columns: Collection[str]) -> TableRow:
+        return self.without({*self.labels, *self.numbers, *self.money}.difference(columns))
+
+    def with_label(self, name: str, label: str | None) -> TableRow:
+        """Returns the row with this one value in a column, or with None without the column."""
+        return self.without([name]).updated(TableRow({name: [label]} if label else {}))
+
     def updated(self, other: TableRow) -> TableRow:
         return TableRow(self.labels | other.labels, self.numbers | other.numbers, self.money | other.money)
 
@@ -62,7 +69,7 @@ class TableRow(Struct):
         for name, number in self.numbers.items():
             match kind_of(name, kinds):
                 case "time":
-                    fields[name] = datetime.fromtimestamp(number, UTC).isoformat()
+                    fields[name] = iso_time(number)
                 case "count":
                     fields[name] = int(number)
                 case _:

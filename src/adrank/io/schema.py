@@ -80,8 +80,10 @@ CAMPAIGN_KINDS: dict[str, ColumnKind] = {
     "campaign_bid": "money",
     "campaign_frequency_cap": "count",
 }
-# An ad's product is a feature like any other column, but is never a number.
-DEFAULT_KINDS: dict[str, ColumnKind] = {"ads.product_id": "category"}
+# While an ad waits for review, its links lead to the `approved_url`.
+REVIEW_KINDS: dict[str, ColumnKind] = {"review": "text", "approved_url": "text"}
+# These are features like any other column, but are never numbers.
+DEFAULT_KINDS: dict[str, ColumnKind] = {"ads.product_id": "category", "ads.availability": "category"}
 _AD_ID = "item_id product_id listing_id sku doc_id"
 _USER_ID = "uuid uid visitor_id customer_id"
 _HIERARCHY_SYNONYMS = {
@@ -128,7 +130,7 @@ CLICKS = Schema(
 ADS = Schema(
     name="ads",
     needed=["ad_id"],
-    kinds={"ad_id": "id", **AD_KINDS, **CAMPAIGN_KINDS},
+    kinds={"ad_id": "id", **AD_KINDS, **CAMPAIGN_KINDS, **REVIEW_KINDS},
     synonyms={
         "ad_id": f"{_AD_ID} / id",
         "title": "headline product_title / product_name name",
@@ -232,8 +234,8 @@ def plain_name(header: str) -> str:
 
 
 def free_name(column: str) -> str:
-    """Returns a name for a column of an earlier release's ads that does not mean a campaign's term."""
-    return f"{column}_other" if column in CAMPAIGN_KINDS else column
+    """Returns a name for a column of an earlier release's ads that has no meaning of its own today."""
+    return f"{column}_other" if column in CAMPAIGN_KINDS | REVIEW_KINDS else column
 
 
 def _squeezed(header: str) -> str:
@@ -311,9 +313,11 @@ def is_report(headers: Mapping[str, str]) -> bool:
     return not is_impression_log and (has_ad_column or "term" in plain_name(headers["query"]))
 
 
-def check_names_used(reading: ReadOptions, headers: Iterable[str]) -> None:
+def check_names_used(
+    reading: ReadOptions, headers: Iterable[str], schemas: Iterable[Schema] = SCHEMAS
+) -> None:
     """Refuses a misspelt --column or --ignore, which would otherwise silently do nothing."""
-    known = {name for schema in SCHEMAS for name in schema.kinds}
+    known = {name for schema in schemas for name in schema.kinds}
     if unknown := reading.columns.keys() - known:
         raise InputError(
             f"--column {min(unknown)}=…: no table has such a column. Choose from {', '.join(sorted(known))}."

@@ -3,7 +3,7 @@
 state.json     the format, and where the ledger is if it is in PostgreSQL
 .reserve       disk space that is given up to start on a full disk
 .status        what the running processes report
-ledger.sqlite  money, advertisers, campaigns and ads
+ledger.sqlite  money, sales and the catalog
 secrets.json   the keys of the tokens
 api-key
 models.json    which of models/ serve
@@ -24,6 +24,7 @@ import msgspec
 from msgspec import Struct
 
 from adrank.core.calendar import Calendar
+from adrank.core.currency import DEFAULT_CURRENCY, Currency
 from adrank.core.errors import InputError
 from adrank.core.progress import say
 from adrank.io.atomic import locked, rename_durably, replacing
@@ -87,10 +88,13 @@ class State:
         self.indexes = self.folder / "indexes"
 
     @staticmethod
-    def prepare(folder: str | os.PathLike[str], ledger: str | None, zone: str | None) -> State:
+    def prepare(
+        folder: str | os.PathLike[str], ledger: str | None, zone: str | None, currency: str | None = None
+    ) -> State:
         """Opens a state folder for a server, and makes what is missing."""
         folder = Path(folder)
         calendar = Calendar(zone or "UTC")
+        first_currency = Currency.from_code(currency or DEFAULT_CURRENCY.code)
         if ledger and not is_postgres(ledger):
             raise InputError("The ledger's address must start with postgresql://. Leave it out for SQLite.")
         if not is_state(folder) and any(any(folder.glob(f"{name}/*")) for name in _FOLDERS):
@@ -104,7 +108,7 @@ class State:
                 for name in _FOLDERS:
                     (folder / name).mkdir(0o700, exist_ok=True)
                 if not is_state(folder):
-                    _start(folder, ledger, calendar)
+                    _start(folder, ledger, calendar, first_currency)
                 _keep_or_free_reserve(folder / ".reserve")
         except OSError as error:
             raise InputError(
@@ -121,8 +125,23 @@ class State:
             raise InputError(
                 f"{folder}: its days are those of {state.calendar.zone.key}. Leave out --time-zone."
             )
+        if currency:
+            state._set_currency(first_currency)
         state.share_secrets()
         return state
+
+    def _set_currency(self, currency: Currency) -> None:
+        """A ledger of format 1 has none, until a server is started with one."""
+        if "currency" not in self.database.settings():
+            with self.database.writing() as transaction:
+                transaction.insert_new(schema.settings, [{"name": "currency", "value": currency.encoded()}])
+        if self.currency.code != currency.code:
+            raise InputError(f"{self.folder}: its money is in {self.currency.code}. Leave out --currency.")
+
+    @cached_property
+    def currency(self) -> Currency:
+        stored = self.database.settings().get("currency")
+        return msgspec.json.decode(stored, type=Currency) if stored else DEFAULT_CURRENCY
 
     @cached_property
     def database(self) -> Database:
@@ -247,12 +266,13 @@ def _keep_or_free_reserve(path: Path) -> None:
             file.write(os.urandom(RESERVE_BYTES))
 
 
-def _start(folder: Path, ledger: str | None, calendar: Calendar) -> None:
+def _start(folder: Path, ledger: str | None, calendar: Calendar, currency: Currency) -> None:
     first_secrets = Secrets(secrets.token_bytes(32), [Key(secrets.token_bytes(64))])
     shared = {"secrets": msgspec.json.encode(first_secrets).decode()} if ledger else {}
     if not ledger:
         (folder / "ledger.sqlite").touch(0o600)
-    Database(ledger or folder / "ledger.sqlite").create({"time_zone": calendar.zone.key, **shared})
+    settings = {"time_zone": calendar.zone.key, "currency": currency.encoded(), **shared}
+    Database(ledger or folder / "ledger.sqlite").create(settings)
     for name, value in (
         ("secrets.json", first_secrets),
         ("models.json", Models()),

@@ -1,6 +1,7 @@
 """Writes a table in the format that its extension names."""
 
 import gzip
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -82,6 +83,12 @@ def write_records(pieces: Iterator[list[dict[str, Any]]], schema: dict[str, type
     else:
         for number, frame in enumerate(frames):
             _write_csv(frame, sys.stdout.buffer, ",", header=not number)
+
+
+def records_as_csv(rows: list[dict[str, Any]], schema: dict[str, type]) -> bytes:
+    out = io.BytesIO()
+    _write_csv(pl.from_dicts(rows, schema), out, ",")
+    return out.getvalue()
 
 
 def _write_csv(frame: pl.DataFrame, out: Any, separator: str, header: bool = True) -> None:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from adrank.catalog.ads import AdStore, with_campaign_terms
+from adrank.catalog.ad_store import AdStore, with_campaign_terms
 from adrank.io.entities import written_columns
 from adrank.io.rows import StoredAds
 from adrank.io.state import Models, State
@@ -14,16 +14,17 @@ def serving_model(state: State) -> NamedModel | None:
     return read_model(state.model_file(history[-1])) if history else None
 
 
-def live_table(state: State) -> StoredAds:
-    """Returns the ads as they are now, each with its campaign's terms."""
+def live_table(state: State, as_written: bool = False) -> StoredAds:
+    """Returns the ads as they are served now, or else as written, each with its campaign's terms."""
+    store = AdStore(state)
     with state.database.reading() as reader:
-        ads = AdStore(state).current(reader)
+        ads = store.written(reader) if as_written else store.served(reader)
         return StoredAds(with_campaign_terms(reader, ads.table), ads.listed)
 
 
-def live_ads(state: State) -> pl.DataFrame:
-    """Returns the live table as a user would write it. Reading it gives the same ads."""
+def live_ads(state: State, as_written: bool = False) -> pl.DataFrame:
+    """Returns the live table as a data frame. Reading it gives the same ads."""
     model = serving_model(state)
     kinds = model.artifact.read_options.kinds if model else {}
-    table = live_table(state).table
+    table = live_table(state, as_written).table
     return pl.DataFrame([pl.Series("ad_id", table.ids.tolist(), pl.String), *written_columns(table, kinds)])

@@ -108,7 +108,7 @@ def _dependencies_2(stemmer: str, vocabulary: Tree) -> dict[str, str]:
 
 
 def _free_column_names(model: Tree) -> None:
-    """A feature column whose name now means a campaign's term takes another."""
+    """A feature column whose name now has a meaning takes another."""
     ads = model["inventory"]["ads"]
     options = model["read_options"]
     for kind in ("labels", "numbers"):

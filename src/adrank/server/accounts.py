@@ -7,6 +7,7 @@ import numpy as np
 from sqlalchemy import Row, bindparam, select
 
 from adrank.catalog.advertisers import Advertiser
+from adrank.catalog.api_keys import ApiKey, keys_since
 from adrank.catalog.campaigns import Campaign, campaigns_since
 from adrank.catalog.ids import CampaignId, keys_of_campaigns
 from adrank.catalog.terms import CAMPAIGN_COLUMNS
@@ -34,6 +35,7 @@ class LedgerChanges(NamedTuple):
     seq: int
     day: Day
     campaigns: list[Campaign]
+    keys: list[ApiKey]
     advertisers: Sequence[Row]
     spent: Sequence[Row]
     spent_today: Sequence[Row]
@@ -61,11 +63,13 @@ class AccountFollower:
             if counters.seq == after and day == self.day:
                 return None
             after_today = after if day == self.day else _FROM_THE_START
+            is_edited = counters.catalog_seq > after
             return LedgerChanges(
                 after=after,
                 seq=counters.seq,
                 day=day,
-                campaigns=[*campaigns_since(reader, after).values()] if counters.catalog_seq > after else [],
+                campaigns=[*campaigns_since(reader, after).values()] if is_edited else [],
+                keys=keys_since(reader, after) if is_edited else [],
                 advertisers=reader.rows(_ADVERTISERS, after=after),
                 spent=reader.rows(_SPEND, day=ALL_TIME, after=after),
                 spent_today=reader.rows(_SPEND, day=day.name, after=after_today),

@@ -2,8 +2,9 @@
 
 from functools import cache
 from importlib.metadata import version
+from itertools import chain
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import msgspec
 from litestar import Litestar, Response, Router
@@ -14,26 +15,50 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.spec import Components, SecurityScheme
 from litestar.types import ASGIApp, Receive, Send
 
+from adrank.catalog.api_keys import Role
 from adrank.core.errors import InputError, Unavailable
 from adrank.core.progress import logger
-from adrank.server.routes import ads, advertisers, campaigns, decisions, events, links, status
-from adrank.server.routes.common import ApiRequest, Problem, describe_problem, require_key
+from adrank.server.access import DECIDING, SELLING, advertiser_for
+from adrank.server.routes import (
+    ads,
+    advertisers,
+    campaigns,
+    changes,
+    decisions,
+    events,
+    keys,
+    links,
+    products,
+    reports,
+    status,
+)
+from adrank.server.routes.common import ApiRequest, Problem, describe_problem
 from adrank.server.settings import MAX_BODY_BYTES
 from adrank.server.worker import Worker
 
 _PUBLIC = [links.click, links.impression, status.health, status.console]
-_WITH_KEY = [
-    decisions.rank,
-    decisions.preview,
-    events.events,
-    *(ads.list_ads, ads.get_ad, ads.put_ad, ads.delete_ad),
-    *(advertisers.get_advertisers, advertisers.get_advertiser, advertisers.put_advertiser),
-    *(advertisers.delete_advertiser, advertisers.top_up, advertisers.adjust),
-    *(campaigns.get_campaigns, campaigns.get_campaign, campaigns.put_campaign, campaigns.delete_campaign),
-    *(status.summary, status.metrics, status.openapi),
-]
+# A route is open to the roles that it is listed under. A seller's must keep to `request.seller`.
+_BY_ROLES: dict[tuple[Role, ...], list[Any]] = {
+    (*DECIDING, "advertiser"): [status.openapi],
+    DECIDING: [decisions.rank, decisions.preview, events.events],
+    SELLING: [
+        *(ads.list_ads, ads.get_ad, ads.put_ad, ads.delete_ad),
+        *(campaigns.get_campaigns, campaigns.get_campaign, campaigns.put_campaign, campaigns.delete_campaign),
+        *(advertisers.get_advertiser, products.get_products, products.get_product),
+        *(reports.get_report, reports.get_statement),
+    ],
+    ("admin",): [
+        *(advertisers.get_advertisers, advertisers.put_advertiser, advertisers.delete_advertiser),
+        *(advertisers.top_up, advertisers.adjust),
+        *(products.put_product_batch, products.put_product, products.delete_product),
+        *(keys.post_key, keys.get_keys, keys.get_key, keys.delete_key),
+        *(changes.get_changes, status.summary, status.metrics),
+    ],
+}
+_ROLES = {handler.fn: roles for roles, handlers in _BY_ROLES.items() for handler in handlers}
 _LINKS = (links.CLICK_PATH, links.IMPRESSION_PATH)
-_AD_PREFIX = ads.ADS_PATH + "/"
+# The id of an ad or a product ends its path, and so its slashes need no percent sign.
+_ID_PREFIXES = (ads.ADS_PATH + "/", products.PRODUCTS_PATH + "/")
 
 
 def application(worker: Worker) -> ASGIApp:
@@ -60,9 +85,8 @@ def application(worker: Worker) -> ASGIApp:
 def _for_routing(scope: dict[str, Any]) -> Any:
     """An id may hold a slash, so paths are routed with their percent signs. A HEAD is routed as a GET."""
     path = scope["raw_path"].decode("latin-1").partition("?")[0]
-    # An ad's id ends its path, and so its slashes need no percent sign.
-    if scope["path"].startswith(_AD_PREFIX):
-        path = _AD_PREFIX + quote(scope["path"].removeprefix(_AD_PREFIX), safe="")
+    for prefix in filter(scope["path"].startswith, _ID_PREFIXES):
+        path = prefix + quote(scope["path"].removeprefix(prefix), safe="")
     method = scope["method"]
     return scope | {
         "path": path,
@@ -71,9 +95,11 @@ def _for_routing(scope: dict[str, Any]) -> Any:
 
 
 def _framework(**options: Any) -> Litestar:
-    with_key = Router("/", route_handlers=_WITH_KEY, guards=[_require_key], security=[{"key": []}])
+    guarded = Router(
+        "/", route_handlers=list(chain(*_BY_ROLES.values())), guards=[_guard], security=[{"key": []}]
+    )
     return Litestar(
-        [*_PUBLIC, with_key],
+        [*_PUBLIC, guarded],
         request_class=ApiRequest,
         request_max_body_size=MAX_BODY_BYTES,
         exception_handlers={Exception: _answer_problem},
@@ -82,8 +108,12 @@ def _framework(**options: Any) -> Litestar:
     )
 
 
-async def _require_key(connection: ASGIConnection, _: Any) -> None:
-    require_key(connection.app.state.worker, connection.scope["headers"])
+async def _guard(connection: ASGIConnection, handler: Any) -> None:
+    roles = _ROLES.get(handler.fn, ("admin",))
+    caller = await connection.app.state.worker.keys.caller(connection.scope["headers"], roles)
+    if named := connection.path_params.get("advertiser_id"):
+        advertiser_for(caller, unquote(named))
+    connection.state.caller = caller
 
 
 def _answer_problem(request: Any, error: Exception) -> Response[Problem]:
@@ -101,7 +131,7 @@ def _description() -> dict[str, Any]:
     config = OpenAPIConfig(title="adrank", version=version("adrank"), components=key)
     description = _framework(openapi_config=config).openapi_schema.to_schema()
     problem = {
-        "description": "A problem: 400 or 413 for bad input, 401, 404, or 503 for a request to send again",
+        "description": "A problem: 400 or 413 for bad input, 401, 403, 404, or 503 to send it again",
         "content": {"application/json": {"schema": msgspec.json.schema(Problem)["$defs"]["Problem"]}},
     }
     for operations in description["paths"].values():

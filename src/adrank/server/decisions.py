@@ -14,8 +14,9 @@ from adrank.decision.engine import Conditions, Engine, Exploration
 from adrank.decision.parse import ParsedRequest, parse
 from adrank.decision.pipeline import decide
 from adrank.decision.request import Decision, as_id
+from adrank.io.limits import MAX_ID_LENGTH
 from adrank.server.journal import AnonymousForecast, Arm, BatchJournal, ServedRequest
-from adrank.server.settings import MAX_ID_LENGTH, MAX_WAITING_PAGES, MAX_WAITING_REQUESTS
+from adrank.server.settings import MAX_WAITING_PAGES, MAX_WAITING_REQUESTS
 
 if TYPE_CHECKING:
     from adrank.server.worker import Worker
@@ -96,13 +97,14 @@ class DecisionService:
                 raise InputError(
                     f"The {name} is not valid. Give {MAX_ID_LENGTH} characters at most, and no NUL."
                 )
+        product = await self._worker.products.resolve(request)
         if not page or len(page.html or "") + len(page.text or "") <= SHORT_PAGE:
-            return parse(engine, request)
+            return parse(engine, request, product=product)
         if self._pages_being_read >= MAX_WAITING_PAGES:
             raise Unavailable("Too many pages are being read.")
         self._pages_being_read += 1
         try:
-            return await asyncio.to_thread(parse, engine, request)
+            return await asyncio.to_thread(parse, engine, request, product=product)
         finally:
             self._pages_being_read -= 1
 

@@ -2,15 +2,16 @@
 
 import asyncio
 import os
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from adrank.billing.events import ACCEPTED, Event, EventKind, Result, Ticket
-from adrank.billing.ledger import record, rehearse
+from adrank.billing.events import ACCEPTED, AnyEvent, Event, EventKind, Purchase, Refund, Result, Ticket
+from adrank.billing.ledger import LedgerRules, record, rehearse
 from adrank.core.errors import Unavailable
 from adrank.core.money import from_micros
-from adrank.events.log import LoggedEvent
+from adrank.events.log import LoggedEvent, Record
 from adrank.server import screening
 from adrank.server.settings import MAX_WAITING_EVENTS
 from adrank.server.tokens import OpenedToken
@@ -36,29 +37,36 @@ class Hit(NamedTuple):
     leads_nowhere: bool = False
     value: int = 0
     order: str = ""
+    time: float | None = None  # as its sender gives it
 
 
 class _Waiting(NamedTuple):
-    events: list[Event]
+    events: list[AnyEvent]
     answer: asyncio.Future[list[Result]]
 
 
 class EventService:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
+        settings = worker.settings
+        self._rules = LedgerRules(settings.click_limits, settings.attribution_days, worker.state.calendar)
         self._thread = ThreadPoolExecutor(1, "adrank-ledger")
         self._draining: asyncio.Task[None] | None = None
         self._waiting: list[_Waiting] = []
         self._waiting_events = 0
-        self._failed: list[Event] = []
+        self._failed: list[AnyEvent] = []
 
-    async def record(self, hits: list[Hit], seconds: float) -> list[Result]:
+    async def record(
+        self, hits: Sequence[Hit | Purchase | Refund], seconds: float, now: float
+    ) -> list[Result]:
         """Returns once the events are durable, or raises Unavailable within `seconds`."""
         worker = self._worker
-        now = worker.settings.clock()
         results: dict[int, Result] = {}
-        events: dict[int, Event] = {}
+        events: dict[int, AnyEvent] = {}
         for number, hit in enumerate(hits):
+            if not isinstance(hit, Hit):
+                events[number] = hit
+                continue
             if hit.token is None:
                 results[number] = Result("rejected", "forged")
                 continue
@@ -66,7 +74,7 @@ class EventService:
             reason = hit.refusal or screening.token_refusal(hit.kind, hit.token, hit.user_agent, now)
             if reason or hit.leads_nowhere:
                 results[number] = Result("rejected", reason or "no_destination")
-                worker.log.add([_logged(event, results[number])])
+                worker.log.add(_logged([event], [results[number]]))
             else:
                 events[number] = event
         try:
@@ -76,7 +84,7 @@ class EventService:
                 )
         except Unavailable:
             # A person did click, and the next model should know it.
-            worker.log.add([_logged(event, UNAVAILABLE) for event in events.values()])
+            worker.log.add(_logged(events.values(), [UNAVAILABLE] * len(events)))
             results |= dict.fromkeys(events, UNAVAILABLE)
             raise
         finally:
@@ -93,9 +101,10 @@ class EventService:
             address=self._worker.address_pseudonym(hit.address) if hit.kind == "click" else 0,
             value=hit.value,
             order=hit.order,
+            happened=None if hit.time is None else min(max(hit.time, ticket.time), now),
         )
 
-    async def _commit_soon(self, events: list[Event], seconds: float) -> list[Result]:
+    async def _commit_soon(self, events: list[AnyEvent], seconds: float) -> list[Result]:
         """Events whose caller has stopped waiting are still recorded, if the ledger answers later."""
         if self._waiting_events + len(events) > MAX_WAITING_EVENTS:
             raise Unavailable("Too many events are waiting for the ledger.")
@@ -134,22 +143,22 @@ class EventService:
                 self._answer(batch, events, results)
         self._draining = None
 
-    def _answer(self, batch: list[_Waiting], events: list[Event], results: list[Result]) -> None:
+    def _answer(self, batch: list[_Waiting], events: list[AnyEvent], results: list[Result]) -> None:
         start = 0
         for waiting in batch:
             if not waiting.answer.done():
                 waiting.answer.set_result(results[start : start + len(waiting.events)])
             start += len(waiting.events)
-        pairs = zip(events, results, strict=True)
+        pairs = _with_tokens(events, results)
         if clicked := [
             event.ticket for event, result in pairs if event.kind == "click" and result in _BELIEVED
         ]:
             self._worker.reservations.release(clicked, self._worker.settings.clock())
 
-    def _commit(self, events: list[Event]) -> list[Result]:
+    def _commit(self, events: list[AnyEvent]) -> list[Result]:
         worker = self._worker
-        results = record(worker.state.database, events, worker.settings.click_limits)
-        worker.log.add(list(map(_logged, events, results, strict=True)))
+        results = record(worker.state.database, events, self._rules)
+        worker.log.add(_logged(events, results))
         # The ledger has them, which is what is acknowledged. A log that fails keeps them and tries again.
         with suppress(Unavailable):
             worker.log.flush(worker.settings.clock())
@@ -174,7 +183,7 @@ class EventService:
             site="",
         )
         events = [*self._failed, self._event(Hit("click", None), ticket, now)]
-        arguments = (worker.state.database, events, worker.settings.click_limits)
+        arguments = (worker.state.database, events, self._rules)
         rehearsal = asyncio.get_running_loop().run_in_executor(self._thread, rehearse, *arguments)
         if not (await asyncio.wait([rehearsal], timeout=VISITOR_SECONDS))[0]:
             worker.reporter.report("ledger", "The ledger does not answer.")
@@ -187,14 +196,24 @@ class EventService:
         self._thread.shutdown()
 
 
-def _logged(event: Event, result: Result) -> LoggedEvent:
-    return LoggedEvent(
-        kind=event.kind,
-        decision=event.ticket.decision.hex(),
-        position=event.ticket.position,
-        time=event.time,
-        status=result.status,
-        reason=result.reason,
-        value=from_micros({"click": event.ticket.price, "conversion": event.value}.get(event.kind)),
-        address=event.address,
-    )
+def _with_tokens(events: Iterable[AnyEvent], results: Iterable[Result]) -> list[tuple[Event, Result]]:
+    return [
+        (event, result) for event, result in zip(events, results, strict=True) if isinstance(event, Event)
+    ]
+
+
+def _logged(events: Iterable[AnyEvent], results: Iterable[Result]) -> list[Record]:
+    """Purchases and refunds are kept in the ledger alone."""
+    return [
+        LoggedEvent(
+            kind=event.kind,
+            decision=event.ticket.decision.hex(),
+            position=event.ticket.position,
+            time=event.time,
+            status=result.status,
+            reason=result.reason,
+            value=from_micros({"click": event.ticket.price, "conversion": event.value}.get(event.kind)),
+            address=event.address,
+        )
+        for event, result in _with_tokens(events, results)
+    ]

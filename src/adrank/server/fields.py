@@ -7,16 +7,17 @@ import msgspec
 from msgspec import Meta
 
 from adrank.catalog.editing import Changes
+from adrank.catalog.ids import check_id
 from adrank.core.errors import InputError
 from adrank.core.money import MAX_MONEY, to_micros
 from adrank.decision.request import as_id
 from adrank.index.rules import check_keywords
+from adrank.io.limits import MAX_ID_LENGTH
 from adrank.io.local_times import in_zone
 from adrank.io.rows import TableRow, kind_of
 from adrank.io.schema import ADS, ColumnKind, ReadOptions, plain_name
 from adrank.io.statuses import is_active
 from adrank.io.urls import destination
-from adrank.server.settings import MAX_ID_LENGTH
 
 MAX_TEXT_LENGTH = 20_000
 MAX_VALUES = 5_000
@@ -40,14 +41,6 @@ TYPES: dict[str, Any] = {
     "number": float,
     "time": Time,
 }
-
-
-def check_id(thing: str, text: str) -> str:
-    if not text or text != text.strip() or len(text) > MAX_ID_LENGTH or not text.isprintable():
-        raise InputError(
-            f"The {thing}'s id is not valid. Give 1 to {MAX_ID_LENGTH} characters, with no outer spaces."
-        )
-    return text
 
 
 def check_status(status: str) -> str:
@@ -95,7 +88,7 @@ def _checked(name: str, value: Any, kind: ColumnKind) -> Any:
         isinstance(text, str) and "\0" in text for text in (value if isinstance(value, list) else [value])
     ):
         raise InputError(f"The {name} holds a NUL character. Remove it.")
-    if name in ("url", "image_url") and value and not destination(value.strip()):
+    if name in ("url", "image_url", "approved_url") and value and not destination(value.strip()):
         raise InputError(f"The ad's {name} is not an http or https address. Correct it.")
     if isinstance(value, list):
         return list(map(as_id, value))
@@ -113,6 +106,8 @@ def _read_cells(cells: dict[str, Any], kinds: dict[str, ColumnKind], zone: tzinf
         if kind_of(name, kinds) == "time" and not _TIMES[0] < number < _TIMES[1]:
             raise InputError(f"The {name} is not between the years 1700 and 9800. Correct it.")
     check_keywords(row.labels.get("keywords", []) + row.labels.get("negative_keywords", []))
+    if review := row.first("review"):
+        row.labels["review"] = [review.lower()]
     for thing in ("advertiser", "campaign"):
         if text := row.first(f"{thing}_id"):
             check_id(thing, text)

@@ -15,8 +15,9 @@ from adrank.decision.parse import ParsedRequest
 from adrank.decision.request import DEFAULT_SLOTS, Decision, Id, Page, Request, as_id
 from adrank.decision.trace import Trace
 from adrank.events.log import LoggedAd, LoggedDecision, LoggedPage, Record
+from adrank.features.encoding import plain_query
 from adrank.server.screening import is_bot
-from adrank.server.settings import MAX_SERVED_CANDIDATES, MAX_SERVED_SLOTS
+from adrank.server.settings import MAX_REPORTED_QUERY, MAX_SERVED_CANDIDATES, MAX_SERVED_SLOTS
 
 if TYPE_CHECKING:
     from adrank.server.worker import Worker
@@ -28,7 +29,9 @@ class ServedRequest(Request, forbid_unknown_fields=True):
     candidates: Annotated[list[Id], Meta(max_length=MAX_SERVED_CANDIDATES)] | None = None
     slots: Annotated[int, Meta(ge=0, le=MAX_SERVED_SLOTS)] = DEFAULT_SLOTS
     floor: Annotated[float, Meta(ge=0, le=MAX_MONEY, description="It can only raise the server's.")] = 0.0
-    log_user: Annotated[bool, Meta(description="False keeps user_id out of the log.")] = True
+    log_user: Annotated[bool, Meta(description="False keeps user_id out of the log and of attribution.")] = (
+        True
+    )
     user_agent: Annotated[str, Meta(description="The visitor's. A known bot's request is never billed.")] = ""
 
 
@@ -121,7 +124,7 @@ class BatchJournal:
             challenger=self._arm.is_challenger,
         )
         viewer = codec.pseudonym("user", user_id)
-        self._issue_tokens(decision, record, terms, viewer)
+        self._issue_tokens(decision, record, terms, viewer, request.log_user)
         if (
             request.page
             # A page without text or ads must not become one that a later model knows.
@@ -139,10 +142,11 @@ class BatchJournal:
         return [chance_of(ad.ad_id, ad.ctr, viewer, record.address, record.time) for ad in decision.ads]
 
     def _issue_tokens(
-        self, decision: Decision, record: LoggedDecision, terms: list[_Terms], viewer: int
+        self, decision: Decision, record: LoggedDecision, terms: list[_Terms], viewer: int, log_user: bool
     ) -> None:
         decision_id = bytes.fromhex(record.id)
         is_anonymous = not (viewer or record.address or record.bot)
+        query = plain_query(record.query.replace("\0", " "))
         for ad, of_ad in zip(decision.ads, terms, strict=True):
             ticket = Ticket(
                 decision=decision_id,
@@ -162,6 +166,9 @@ class BatchJournal:
                 total_budget=of_ad.total_budget,
                 issuer=self._worker.issuer,
                 expected_clicks=self._forecast.add(ad.ad_id, ad.ctr, record.time) if is_anonymous else 0.0,
+                product=ad.product_id or "",
+                query=query if len(query) <= MAX_REPORTED_QUERY else "",
+                log_user=log_user,
             )
             ad.token = self._worker.codec.seal(ticket)
             ad.click_url = f"{self._links}/click/{ad.token}"

@@ -7,8 +7,8 @@ from itertools import accumulate
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 
-from adrank.billing.events import EventKind, Result
-from adrank.server.screening import REASONS
+from adrank.billing.events import Result
+from adrank.server.screening import ORDER_REASONS, REASONS
 from adrank.server.status import StatusBoard
 
 _TOTALS = {
@@ -19,7 +19,9 @@ _TOTALS = {
 }
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, float("inf"))
 _RESULTS = [Result("accepted"), Result("duplicate"), *(Result("rejected", reason) for reason in REASONS)]
+_ORDER_RESULTS = [*_RESULTS[:2], *(Result("rejected", reason) for reason in ORDER_REASONS)]
 _EVENTS = [(kind, result) for kind in ("impression", "click", "conversion") for result in _RESULTS]
+_EVENTS += [(kind, result) for kind in ("purchase", "refund") for result in _ORDER_RESULTS]
 _PLACES: dict[object, int] = {
     name: place for place, name in enumerate([*_BUCKETS, "seconds", *_TOTALS, *_EVENTS])
 }
@@ -33,7 +35,7 @@ class Metrics:
     def count(self, name: str, amount: int = 1) -> None:
         self._counters[_PLACES[name]] += amount
 
-    def count_event(self, kind: EventKind, result: Result) -> None:
+    def count_event(self, kind: str, result: Result) -> None:
         self._counters[_PLACES[kind, result]] += 1
 
     def time_decision(self, seconds: float) -> None:

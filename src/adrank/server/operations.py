@@ -2,13 +2,17 @@
 
 import re
 import time
+from typing import Any
 
-from adrank.billing.ledger import credit
-from adrank.catalog.ads import AdStore
+from adrank.billing import users
+from adrank.billing.ledger import credit, stored_rules
+from adrank.catalog.ad_store import AdStore
+from adrank.catalog.changes import COMMAND_LINE, Change, record_change
 from adrank.catalog.sync import NewAds, SyncReport, sync_ads
 from adrank.core.errors import InputError, Unavailable
 from adrank.core.money import MICROS
 from adrank.core.progress import warn
+from adrank.events import log as event_log
 from adrank.index.rules import check_keywords
 from adrank.io.atomic import locked
 from adrank.io.entities import read_entities
@@ -51,7 +55,33 @@ def credit_click(state: State, click: str, reason: str) -> float:
         position = token.ticket.position
     else:
         raise InputError("This is no token of this server, nor an id from `adrank spend --by click`.")
-    return credit(state.database, decision, position, reason, time.time()) / MICROS
+    rules = stored_rules(state.database)
+    now = time.time()
+    with state.database.writing() as transaction:
+        entry = credit(transaction, (decision, position), reason, rules, now)
+        fields = {"amount": entry.charged / MICROS, "reason": reason}
+        subject = f"click {decision.hex()}-{position}"
+        record_change(transaction, Change(now, COMMAND_LINE, "credit", subject, fields, entry.advertiser))
+    return entry.charged / MICROS
+
+
+def erase_user(state: State, user_id: str) -> int:
+    """Removes a user from the ledger and the log. Returns how many requests the log had."""
+    with state.database.writing() as transaction:
+        users.forget(transaction, _viewer(state, user_id))
+        record_change(transaction, Change(time.time(), COMMAND_LINE, "erase", "a user"))
+    return event_log.erase(state.log, user_id)
+
+
+def export_user(state: State, user_id: str) -> dict[str, Any]:
+    """Returns what the log and the ledger hold about a user, without the bids and rates of ads."""
+    with state.database.reading() as reader:
+        in_ledger = users.data_of(reader, _viewer(state, user_id))
+    return {"user_id": user_id, "requests": event_log.requests_of(state.log, user_id)} | in_ledger
+
+
+def _viewer(state: State, user_id: str) -> int:
+    return TokenCodec(state.read("secrets.json", Secrets)).pseudonym("user", user_id)
 
 
 def wait_until_live(state: State, seconds: float = 600) -> bool:

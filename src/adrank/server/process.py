@@ -61,7 +61,7 @@ class Child:
             raise error
 
 
-def serve(model: Path, settings: Settings, address: Address, workers: int) -> None:
+def serve(model: Path | None, settings: Settings, address: Address, workers: int) -> None:
     """Returns after SIGINT or SIGTERM, once the requests in flight are answered."""
     state = State(settings.state)
     with ExitStack() as stack:
@@ -148,7 +148,7 @@ def _run_child(target: Callable[[Connection], None], pipe: Connection) -> None:
         pipe.send(error)
 
 
-def _supervise(settings: Settings, model: Path, pipe: Connection) -> None:
+def _supervise(settings: Settings, model: Path | None, pipe: Connection) -> None:
     from adrank.server.supervisor import Supervisor
 
     supervisor = Supervisor(settings, model)

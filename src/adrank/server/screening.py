@@ -15,6 +15,8 @@ REASONS = (
     *("forged", "revoked", "expired", "bot", "head", "prefetch", "no_destination"),
     *(REPEAT, ADDRESS_LIMIT, IMPLAUSIBLE, "over_budget", "no_click", "unavailable"),
 )
+# Those of a purchase or a refund are in docs/sales.md.
+ORDER_REASONS = ("expired", "future", "too_many", "unavailable")
 MAX_AGENT_LENGTH = 500
 _PURPOSES = ("sec-purpose", "purpose", "x-purpose", "x-moz")
 # The list of crawlers also has the libraries that phone apps and games are built with.

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from adrank.billing.ledger import DEFAULT_ATTRIBUTION_DAYS
 from adrank.billing.limits import ClickLimits
 from adrank.core.errors import InputError
 from adrank.core.money import MAX_MONEY
@@ -12,9 +13,11 @@ from adrank.io.urls import is_web_address
 MAX_RANK_BYTES = 8 * 2**20
 MAX_BODY_BYTES = 2**20
 MAX_EVENTS = 1_000
+MAX_ORDER_ITEMS = 1_000
+# A longer query is counted among the rest in a report, which keeps tokens short.
+MAX_REPORTED_QUERY = 100
 MAX_SERVED_SLOTS = 100
 MAX_SERVED_CANDIDATES = 10_000
-MAX_ID_LENGTH = 256
 # These are for each worker. Past them the answer is 503.
 MAX_WAITING_REQUESTS = 256
 MAX_WAITING_PAGES = 16
@@ -35,6 +38,7 @@ class Settings:
     pacing: bool = True
     proxies: tuple[str, ...] = ()  # trusted beside loopback
     keep_days: int | None = None
+    attribution_days: int = DEFAULT_ATTRIBUTION_DAYS
     clock: Callable[[], float] = time.time
 
     @property

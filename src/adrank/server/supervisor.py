@@ -3,13 +3,16 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from adrank.billing.upkeep import prune, sum_up
-from adrank.catalog.ads import AdStore, count_edits, with_campaign_terms
+from adrank.catalog.ad_store import AdStore, with_campaign_terms
+from adrank.catalog.ads import count_edits
+from adrank.catalog.product_editing import stale_index
 from adrank.catalog.sync import NewAds, import_first_ads
 from adrank.catalog.terms import CAMPAIGN_COLUMNS
 from adrank.core.calendar import DAY
@@ -19,6 +22,7 @@ from adrank.core.table import Table
 from adrank.events.log import remove_logs
 from adrank.io import container
 from adrank.io.atomic import locked
+from adrank.io.database.connection import Reader
 from adrank.io.local_times import LOCAL_TIMES, in_zone
 from adrank.io.rows import StoredAds
 from adrank.io.state import Models, State
@@ -26,6 +30,7 @@ from adrank.models.file import read_model, write_model
 from adrank.models.indexing import with_ads
 from adrank.server.deployment import Deployment, publish, published
 from adrank.server.settings import Settings
+from adrank.server.starter import is_starter, starter_model, store_starter
 from adrank.server.status import SUPERVISOR, Reporter, StatusBoard
 from adrank.server.swapping import install, take_in
 from adrank.server.vetting import check_rates
@@ -34,6 +39,9 @@ from adrank.server.warming import warm
 # Past this many edited ads the whole inventory is indexed again. Only a new text makes work for a worker.
 MAX_EDITS = 50_000
 MAX_TEXT_EDITS = 2_000
+# A starter model knows only the words of the ads that it was made from, so it is remade after this share.
+STARTER_GROWTH = 0.1
+REST_SECONDS = 1
 SUM_SECONDS = 2
 PRUNE_SECONDS = 60
 UNUSED_SECONDS = 60
@@ -45,38 +53,30 @@ _MODEL_NAMES = f"*-{'[0-9a-f]' * 16}.adrank"
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, model_path: Path) -> None:
+    def __init__(self, settings: Settings, model_path: Path | None) -> None:
         self.settings = settings
         self.state = State(settings.state, PATIENCE_SECONDS)
         self.model_path = model_path
         self.store = AdStore(self.state)
         self.reporter = Reporter(StatusBoard(self.state), SUPERVISOR)
         self._handled_stamp = self._last_stamp = self._stamp()
+        self._max_text_edits = MAX_TEXT_EDITS
         self._due: dict[str, float] = defaultdict(float)  # when each chore is done next
 
     def _stamp(self) -> tuple[int, ...]:
-        try:
-            status = self.model_path.stat()
-        except OSError:
-            return ()
-        return status.st_ino, status.st_size, status.st_mtime_ns
+        with suppress(OSError):
+            if self.model_path:
+                status = self.model_path.stat()
+                return status.st_ino, status.st_size, status.st_mtime_ns
+        return ()
 
     def start(self) -> None:
-        """The model that is named serves, unless it was met before: then what was decided about it stands."""
-        try:
-            model = take_in(self.state, self.model_path)
-        except InputError as error:
-            if not self.state.read("models.json", Models).history:
-                raise
-            warn("%s The last model serves on.", error)
-        else:
-            inventory = model.artifact.inventory
-            ads = in_zone(inventory.ads, self.state.calendar.zone)
-            import_first_ads(self.store, NewAds(ads, [*ads.labels, *ads.numbers], inventory.listed))
+        if self.model_path:
+            self._start_with(self.model_path)
+        elif not self.state.read("models.json", Models).history:
+            name = store_starter(self.state)
             with self.state.changing_models() as models:
-                if models.watched != model.name:
-                    install(models, model.name)
-                models.watched = model.name
+                install(models, name)
         self._do("model", self._watch_model, 0)
         self._do("settings", self._store_settings, 0)
         try:
@@ -86,6 +86,23 @@ class Supervisor:
             if not published(self.state).files:
                 raise
             self.reporter.report("index", str(error))
+
+    def _start_with(self, path: Path) -> None:
+        """The model that is named serves, unless it was met before: then what was decided about it stands."""
+        try:
+            model = take_in(self.state, path)
+        except InputError as error:
+            if not self.state.read("models.json", Models).history:
+                raise
+            warn("%s The last model serves on.", error)
+            return
+        inventory = model.artifact.inventory
+        ads = in_zone(inventory.ads, self.state.calendar.zone)
+        import_first_ads(self.store, NewAds(ads, [*ads.labels, *ads.numbers], inventory.listed))
+        with self.state.changing_models() as models:
+            if models.watched != model.name:
+                install(models, model.name)
+            models.watched = model.name
 
     def step(self, now: float) -> None:
         """Does the chores that are due. One that fails is reported, and does not hold up the others."""
@@ -106,9 +123,10 @@ class Supervisor:
                 self._due[name] = now + RETRY_SECONDS
 
     def _store_settings(self) -> None:
-        """`what-if` paces a replay, and training judges clicks, as the server did."""
+        """`what-if`, training and `credit` go by the same rules as the server."""
         limits = msgspec.json.encode(self.settings.click_limits).decode()
         wanted = {"pacing": "on" if self.settings.pacing else "off", "click_limits": limits}
+        wanted["attribution_days"] = str(self.settings.attribution_days)
         if not wanted.items() <= self.state.database.settings().items():
             with self.state.database.writing() as transaction:
                 transaction.save_settings(**wanted)
@@ -121,27 +139,28 @@ class Supervisor:
         state.remove_drafts(time.time() - DRAFT_SECONDS)
         with locked(state.indexes / ".lock"):
             self._remove_unused()
-        if prune(state.database, now, state.calendar.day(now - 2 * DAY).name, log_start):
+        first_open_day = state.calendar.day(now - 2 * DAY).name
+        if prune(state.database, now, first_open_day, log_start, self.settings.attribution_days * DAY):
             self._due["pruning"] = now
 
     def _watch_model(self) -> None:
         # A file that is still being copied is left until it rests.
         stamp = self._stamp()
-        if stamp and stamp == self._last_stamp != self._handled_stamp:
-            self._offer()
+        if self.model_path and stamp and stamp == self._last_stamp != self._handled_stamp:
+            self._offer(self.model_path)
             self._handled_stamp = stamp
         self._last_stamp = stamp
         if refused := self.state.read("models.json", Models).refused:
             raise InputError(refused)
 
-    def _offer(self) -> None:
+    def _offer(self, path: Path) -> None:
         name = refused = ""
         try:
-            model = take_in(self.state, self.model_path)
+            model = take_in(self.state, path)
             name = model.name
             check_rates(self.state, model)
         except InputError as error:
-            refused = f"{self.model_path} is refused. {error}"
+            refused = f"{path} is refused. {error}"
         with self.state.changing_models() as models:
             if not refused:
                 install(models, name)
@@ -160,22 +179,32 @@ class Supervisor:
             counters = reader.counters()
             wanted = (models.serving, models.share, experiment, counters.generation)
             if (list(old.files), old.share, old.experiment, old.generation) == wanted:
-                edited, reworded = count_edits(reader, old.seq)
                 is_whole = all(_is_current(self.state.folder / file) for file in old.files.values())
-                if is_whole and edited <= MAX_EDITS and reworded <= MAX_TEXT_EDITS:
+                if is_whole and not self._needs_index(reader, old):
                     return
-            ads = self.store.current(reader)
+            ads = self.store.served(reader)
             with_terms = with_campaign_terms(reader, ads.table)
         files = {name: self._indexed(name, ads, with_terms, warming) for name in models.serving}
         publish(self.state, Deployment(files, models.share, experiment, counters.generation, counters.seq))
         say("Serving %s with %s ads", " and ".join(files), f"{len(ads.table):,}")
         self._remove_unused()
 
+    def _needs_index(self, reader: Reader, deployed: Deployment) -> bool:
+        """Says whether the ads have changed too much since they were indexed. A sync may end first."""
+        stale = stale_index(reader)
+        if stale.seq > deployed.seq:
+            return not stale.time <= time.time() < stale.time + REST_SECONDS
+        edited, reworded = count_edits(reader, deployed.seq)
+        return edited > MAX_EDITS or reworded > self._max_text_edits
+
     def _indexed(self, name: str, ads: StoredAds, with_terms: Table, warming: bool) -> str:
         """Returns a file in which a model has these ads. Workers map it, so it has the current format."""
         path = self.state.model_file(name)
         artifact = read_model(path).artifact
         checksum = ads.checksum()
+        self._max_text_edits = MAX_TEXT_EDITS
+        if is_starter(artifact):
+            self._max_text_edits = min(int(STARTER_GROWTH * len(ads.table)), MAX_TEXT_EDITS)
         inventory = artifact.inventory
         own_ads = inventory.ads.without(CAMPAIGN_COLUMNS.values())
         # Dates without a zone were indexed as UTC.
@@ -185,7 +214,10 @@ class Supervisor:
         if not (has_them and _is_current(path)):
             path = self.state.indexes / f"{name}-{checksum}.adrank"
             if not _is_current(path):
-                artifact = artifact if has_them else with_ads(artifact, with_terms, ads.listed)
+                if is_starter(artifact):
+                    artifact = starter_model(with_terms)
+                elif not has_them:
+                    artifact = with_ads(artifact, with_terms, ads.listed)
                 write_model(artifact, path, private=True)
         if warming:
             # What has to be compiled is compiled here, and not in a worker that is serving.

@@ -13,12 +13,12 @@ from adrank.billing.events import Ticket
 from adrank.io.state import Secrets
 
 FORMAT_VERSION = 2
-MAX_TOKEN_LENGTH = 8_000
+MAX_TOKEN_LENGTH = 16_000
 # The format's version, and the number of the key.
 _HEADER = struct.Struct(">BH")
 # These have fixed widths, so that a token's length says nothing of its price.
 _NUMBERS = struct.Struct(">16sHdqfqI?")
-# Format 2 has these next. Then comes JSON with four names.
+# Format 2 has these next. Then comes JSON with four names, and in format 2 three further fields.
 _FURTHER_NUMBERS = struct.Struct(">qqqIf")
 _TAG_SIZE = 16
 _PADDING = 24
@@ -49,7 +49,8 @@ class TokenCodec:
         plain += _FURTHER_NUMBERS.pack(
             ticket.address, ticket.daily_budget, ticket.total_budget, ticket.issuer, ticket.expected_clicks
         )
-        plain += msgspec.json.encode((ticket.campaign, ticket.advertiser, ticket.ad, ticket.site))
+        names = (ticket.campaign, ticket.advertiser, ticket.ad, ticket.site)
+        plain += msgspec.json.encode((*names, ticket.product, ticket.query, int(ticket.log_user)))
         # With the header and the tag it fills whole groups of base64, so a token has one spelling.
         plain += b" " * (-(len(plain) + _HEADER.size + _TAG_SIZE) % _PADDING)
         sealed = self._ciphers[-1].encrypt(plain, [self._header])
@@ -65,8 +66,8 @@ class TokenCodec:
             return None
         further = _FURTHER_NUMBERS.unpack_from(plain, _NUMBERS.size) if version > 1 else ()
         names = msgspec.json.decode(plain[_NUMBERS.size + (_FURTHER_NUMBERS.size if further else 0) :])
-        # The three parts have the fields in the order of `Ticket`.
-        ticket = Ticket(*_NUMBERS.unpack_from(plain), *names, *further)
+        # These parts have the fields in the order of `Ticket`.
+        ticket = Ticket(*_NUMBERS.unpack_from(plain), *names[:4], *further, *names[4:])
         return OpenedToken(ticket, self._secrets.keys[key].revoked)
 
     def pseudonym(self, kind: str, name: str) -> int:

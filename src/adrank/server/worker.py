@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from adrank.billing.upkeep import count_traffic
-from adrank.catalog.ads import AdStore
+from adrank.catalog.ad_store import AdStore
 from adrank.core.errors import InputError, Unavailable
 from adrank.core.keys import key_of
 from adrank.core.progress import warn
@@ -15,12 +15,14 @@ from adrank.events.log import LogWriter
 from adrank.index.reserving import BillableChances
 from adrank.io.state import Secrets, State
 from adrank.io.urls import destination
+from adrank.server.access import KeyRing
 from adrank.server.accounts import AccountFollower, LedgerChanges
 from adrank.server.decisions import DecisionService
 from adrank.server.deployment import Deployment, published
 from adrank.server.events import VISITOR_SECONDS, EventService
 from adrank.server.loader import LoadedDeployment
 from adrank.server.metrics import Metrics
+from adrank.server.product_lookup import ProductLookup
 from adrank.server.reservations import SharedReservations
 from adrank.server.screening import household
 from adrank.server.settings import LEDGER_SECONDS, Settings
@@ -40,13 +42,14 @@ class Worker:
     def __init__(self, settings: Settings, slot: int = 1) -> None:
         self.settings = settings
         self.state = State(settings.state, LEDGER_SECONDS)
-        self.api_key = self.state.api_key().encode()
+        self.keys = KeyRing(self.state.api_key(), self._follow_ledger)
         self.issuer = secrets.randbits(31)
         self.board = StatusBoard(self.state)
         self.reporter = Reporter(self.board, slot)
         self.metrics = Metrics(self.board, slot)
         self.log = LogWriter(self.state.log)
         self.store = AdStore(self.state)
+        self.products = ProductLookup(self.state.database)
         self.follower = AccountFollower(self.state.database, self.state.calendar)
         self.reservations = SharedReservations(self.follower.accounts, self.state.database, self.issuer)
         self.chances = BillableChances(settings.click_limits)
@@ -66,6 +69,7 @@ class Worker:
         while not self.loaded.engines:
             await asyncio.sleep(POLL_SECONDS)
             await self.follow_deployment()
+        await self._follow_ads()
         chores = {
             "models": (POLL_SECONDS, self.follow_deployment),
             "ads": (POLL_SECONDS, self._follow_ads),
@@ -127,6 +131,7 @@ class Worker:
     async def _follow_ads(self) -> None:
         async with self._editing:
             await _catch_up(self.loaded)
+        await asyncio.to_thread(self.products.follow_catalog)
 
     async def _follow_ledger(self) -> None:
         now = self.settings.clock()
@@ -148,6 +153,7 @@ class Worker:
             return False
         if changes:
             self.loaded.follow_campaigns(self.follower.apply(changes))
+            self.keys.follow(changes.keys)
             self.reservations.follow(changes.reservations, self.settings.clock())
         return True
 
@@ -182,6 +188,14 @@ class Worker:
 
     def address_pseudonym(self, address: str | None) -> int:
         return self.codec.pseudonym("address", household(address)) if address else 0
+
+    def advertiser_of(self, product_id: str) -> str:
+        """Returns the advertiser of an ad for a product, or "" if there is none."""
+        inventory = self.loaded.engines[0].inventory
+        if (live_row := inventory.row_of_product(key_of(product_id))) < 0:
+            return ""
+        segment, row = inventory.locate(live_row)
+        return segment.ads.text("advertiser_id", row) or ""
 
     async def destination_of(self, ad_id: str) -> str | None:
         """Returns the web address that an ad leads to. That of a removed ad comes from the ledger."""

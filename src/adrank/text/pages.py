@@ -1,12 +1,13 @@
 """Splits a page's text by the place and the tag that it stands in. No address is ever fetched."""
 
 import re
+from html import unescape
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from adrank.core.errors import InputError
 from adrank.core.table import Table
-from adrank.text.markup import markup_problem
+from adrank.text.markup import MAX_NESTING, markup_problem
 
 MAX_PAGE_CHARACTERS = 5_000_000
 # Only the start of a longer text is read.
@@ -20,6 +21,8 @@ MIN_ARTICLE = 80
 MAX_SET_ASIDE = 20
 MAX_SEARCHED = 3
 _SET_ASIDE = 'aside, nav, [aria-hidden="true" i]'
+_TAG = re.compile(r"</[a-z]\w*>|<(?:p|br|hr|img|div|span|li|meta)\b[^<>]*>|<!--", re.IGNORECASE)
+_ENTITY = re.compile(r"&#?\w{1,32};")
 _SENTENCE_END = re.compile(r"\w[.!?](\s|$)|[。！？]")
 _MAIN_TEXT_OPTIONS: dict[str, Any] = {
     "alt_texts": False,
@@ -71,6 +74,19 @@ def page_text(page_id: str = "", url: str = "", title: str = "", text: str = "",
         lead=page.body[:LEAD_CHARACTERS],
         address=_url_path(url[:TITLE_CHARACTERS]),
     )
+
+
+def plain_text(markup: str) -> str:
+    """Returns a product's title or description as text on one line, whether or not it was written as HTML."""
+    if _TAG.search(markup):
+        from resiliparse.extract.html2text import extract_plain_text
+
+        if markup.count("<") > MAX_NESTING and (problem := markup_problem(markup)):
+            raise InputError(f"its HTML {problem}. Simplify it.")
+        markup = extract_plain_text(markup, alt_texts=False, list_bullets=False)
+    elif "&" in markup:
+        markup = _ENTITY.sub(lambda entity: unescape(entity[0]), markup)
+    return " ".join(markup.split())
 
 
 def _url_path(url: str) -> str:

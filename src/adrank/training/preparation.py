@@ -171,7 +171,9 @@ def _read_entity_tables(sources: Sources, reading: ReadOptions) -> tuple[dict[st
         ("user", sources.users, USERS),
         ("page", sources.pages, PAGES),
     ):
-        if source is not None:
+        if isinstance(source, Table):
+            tables[side] = source
+        elif source is not None:
             tables[side], frame = read_entities(source, schema, reading)
             frames.append(frame)
     return tables, frames

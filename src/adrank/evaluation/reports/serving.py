@@ -10,6 +10,10 @@ _NUMBER_SPECS = {
     "clicks": ",",
     "unbilled_clicks": ",",
     "conversions": ",",
+    "orders": ",",
+    "sales": ",.2f",
+    "halo_sales": ",.2f",
+    "roas": ",.2f",
     "spend": ",.6f",
     "price": ",.6f",
     "over_budget": ",.2f",
@@ -18,6 +22,8 @@ _NUMBER_SPECS = {
     "return_on_spend": ",.2f",
     "predicted_clicks": ",.1f",
 }
+# Files and JSON also have these other names for `orders`, `sales` and `roas`.
+_SYNONYMS = ("conversions", "conversion_value", "return_on_spend")
 
 
 def spend_schema(columns: list[str]) -> dict[str, type]:
@@ -30,10 +36,12 @@ def spend_table(rows: list[dict[str, Any]], columns: list[str], zone: str) -> Te
     def cell(row: dict[str, Any], column: str) -> str:
         if column in _NUMBER_SPECS:
             return number(row[column], _NUMBER_SPECS[column])
-        return row[column] or ""
+        return row[column] or ("(the rest)" if column == "query" else "")
 
     # Names come before numbers.
-    columns = sorted(columns, key=lambda column: column in _NUMBER_SPECS)
+    columns = sorted(
+        (name for name in columns if name not in _SYNONYMS), key=lambda column: column in _NUMBER_SPECS
+    )
     return TextTable(
         title=f"Spend, in days of {zone}",
         headers=[column.replace("_", " ") for column in columns],

@@ -9,7 +9,18 @@ from itertools import batched
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Executable, Row, Table, create_engine, inspect, select, text
+from sqlalchemy import (
+    Connection,
+    Executable,
+    Row,
+    Table,
+    bindparam,
+    create_engine,
+    inspect,
+    literal,
+    select,
+    text,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import QueuePool
@@ -26,17 +37,20 @@ PIECE_ROWS = 20_000
 # Any number would do, as long as all who write use the same.
 _POSTGRES_LOCK = int.from_bytes(b"adrank")
 _SQLITE_SETTINGS = """
-    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = FAST;
     PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 8000;
 """
+# What `rows_among` and `run_among` fill in.
+KEYS: Any = bindparam("keys", expanding=True)
 _COUNTERS = select(schema.counters)
+_SETTING = select(schema.settings.c.value).where(schema.settings.c.name == bindparam("name"))
 _NEXT_SEQ = schema.counters.update().values(seq=schema.counters.c.seq + 1).returning(*schema.counters.c)
 
 
 class Counters(NamedTuple):
     seq: int  # the last transaction
     generation: int  # of the inventory
-    catalog_seq: int  # the last transaction that changed ads or campaigns
+    catalog_seq: int  # the last transaction that changed ads, campaigns or keys
 
 
 def is_postgres(address: str | Path) -> bool:
@@ -65,6 +79,12 @@ class Reader:
     def counters(self) -> Counters:
         return Counters(*self.rows(_COUNTERS)[0])
 
+    def setting(self, name: str) -> str | None:
+        return self.connection.scalar(_SETTING, {"name": name})
+
+    def has_rows(self, table: Table) -> bool:
+        return bool(self.rows(select(literal(1)).select_from(table).limit(1)))
+
 
 class Transaction(Reader):
     """The one transaction that writes at this moment. `seq` is its number."""
@@ -74,25 +94,38 @@ class Transaction(Reader):
         counters = Counters(*self.rows(_NEXT_SEQ)[0])
         self.seq = counters.seq
         self.generation = counters.generation
+        self.has_written = False
+
+    def _write(self, statement: Executable, parameters: Any) -> int:
+        self.has_written = True
+        return self.connection.execute(statement, parameters).rowcount
 
     def run(self, statement: Executable, **parameters: Any) -> int:
         """Returns how many rows it changed."""
-        return self.connection.execute(statement, parameters).rowcount
+        return self._write(statement, parameters)
+
+    def run_each(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            self._write(statement, rows)
+
+    def run_among(self, statement: Executable, keys: Collection[Any], **parameters: Any) -> None:
+        """Runs a statement that has the expanding parameter `keys`, for any number of keys."""
+        for part in batched(keys, KEYS_A_STATEMENT, strict=False):
+            self.run(statement, keys=part, **parameters)
 
     def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        if rows:
-            self.connection.execute(table.insert(), rows)
+        self.run_each(table.insert(), rows)
 
     def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], summed: Collection[str] = ()) -> None:
         """Inserts rows. Where a key is there, the `summed` columns are added to and the others are set."""
         if rows:
-            self.connection.execute(self.upserting(table, tuple(rows[0]), tuple(summed)), rows)
+            self._write(self.upserting(table, tuple(rows[0]), tuple(summed)), rows)
 
     def insert_new(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
         """Inserts the rows whose keys are not there yet."""
+        dialect: Any = sqlite if self.connection.dialect.name == "sqlite" else postgresql
         if rows:
-            dialect: Any = sqlite if self.connection.dialect.name == "sqlite" else postgresql
-            self.connection.execute(dialect.insert(table).on_conflict_do_nothing(), rows)
+            self._write(dialect.insert(table).on_conflict_do_nothing(), rows)
 
     def upserting(self, table: Table, columns: tuple[str, ...], summed: tuple[str, ...]) -> Any:
         return _upserting(self.connection.dialect.name, table, columns, summed)

@@ -3,8 +3,8 @@
 A step may use the tables of `schema.py` only while they are still as its format has them.
 """
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -13,18 +13,23 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from sqlalchemy import Connection
 
+from adrank.core.calendar import Calendar
 from adrank.core.keys import as_signed, key_of
 from adrank.core.table import Table
 from adrank.io import container
 from adrank.io.database import schema
-from adrank.io.database.connection import Database
+from adrank.io.database.connection import Database, Reader
 from adrank.io.rows import StoredAds, TableRow
 from adrank.io.schema import free_name
 
 _STAND_IN = "\x1f"
 _BUDGETS_1 = sql.table("budgets", *map(sql.column, ("campaign", "daily", "total")))
 _VIEWS_1 = sql.table("views", *map(sql.column, ("viewer", "ad", "day", "count", "cap", "seq")))
-_NEW_SUMS_2 = ("believed_clicks", "viewed_clicks")
+_OWNERS_1 = ("day", "campaign", "advertiser", "ad", "site")
+_SUMS_1 = (
+    *("impressions", "predicted_clicks", "clicks", "spend", "unbilled_clicks", "over_budget", "credited"),
+    *("conversions", "conversion_value"),
+)
 # A token lasts a day, so it may still be billed against either of this many days.
 _OPEN_DAYS = 2
 
@@ -46,16 +51,24 @@ def _to_format_2(connection: Connection, operations: Operations) -> None:
     """Advertisers and campaigns become records, and a campaign's id is now unique within its advertiser."""
     budgets = {row.campaign: row for row in connection.execute(sql.select(_BUDGETS_1))}
     views = [row._asdict() for row in connection.execute(sql.select(_VIEWS_1))]
-    for name in ("budgets", "spent", "views"):
+    edits = connection.execute(sql.text("SELECT ad, fields, seq FROM edits")).all()
+    connection.execute(
+        sql.text("CREATE TABLE totals_1 AS SELECT * FROM totals UNION ALL SELECT * FROM unsummed")
+    )
+    for name in ("budgets", "spent", "views", "edits", "totals", "unsummed"):
         operations.drop_table(name)
     for table, name, kind, default in (
         ("counters", "catalog_seq", sql.BigInteger, "0"),
-        ("edits", "text_seq", sql.BigInteger, "0"),
         ("entries", "from_balance", sql.BigInteger, "0"),
-        *((table, name, sql.BigInteger, "0") for table in ("totals", "unsummed") for name in _NEW_SUMS_2),
+        ("entries", "product", sql.Text, ""),
+        ("entries", "term", sql.BigInteger, "0"),
     ):
         operations.add_column(table, sql.Column(name, kind, nullable=False, server_default=default))
     schema.metadata.create_all(connection)
+    _copy_totals(connection)
+    operations.drop_table("totals_1")
+    _count_months(connection)
+    _make_orders(connection)
     for index in schema.entries.indexes:
         index.create(connection)
     _move_repeat_windows(connection)
@@ -64,12 +77,56 @@ def _to_format_2(connection: Connection, operations: Operations) -> None:
         view["subject"] = as_signed(key_of(view.pop("ad")))
     _insert(connection, schema.views, views)
     _recount_spend(connection)
-    _make_records(connection, _convert_ads(connection), budgets)
+    _make_records(connection, _convert_ads(connection, edits), budgets)
 
 
 def _insert(connection: Connection, table: sql.Table, rows: list[dict[str, Any]]) -> None:
     if rows:
         connection.execute(table.insert(), rows)
+
+
+def _copy_totals(connection: Connection) -> None:
+    """They also say whose each ad has been."""
+    old = sql.table("totals_1", *map(sql.column, _OWNERS_1 + _SUMS_1))
+    owners = [old.c[name] for name in _OWNERS_1]
+    sums = sql.select(*owners, sql.literal(""), *(sql.func.sum(old.c[name]) for name in _SUMS_1))
+    columns = [*_OWNERS_1, "product", *_SUMS_1]
+    connection.execute(schema.totals.insert().from_select(columns, sums.group_by(*owners)))
+    ads = sql.select(old.c.ad, sql.func.max(old.c.advertiser), sql.literal("")).group_by(old.c.ad)
+    connection.execute(schema.former_ads.insert().from_select(["ad", "advertiser", "origin"], ads))
+
+
+def _count_months(connection: Connection) -> None:
+    """Every advertiser of format 1 is postpaid."""
+    zone = connection.scalars(sql.select(schema.settings.c.value).filter_by(name="time_zone")).one()
+    calendar = Calendar(zone)
+    entries = schema.entries.c
+    charges = sql.select(entries.advertiser, entries.time, entries.charged).where(entries.charged != 0)
+    spend: Counter[tuple[str, str]] = Counter()
+    for piece in Reader(connection).pieces(charges):
+        for advertiser, time, charged in piece:
+            spend[advertiser, calendar.month(time)] += charged
+    rows = [
+        {"advertiser": advertiser, "month": month, "spend": 0, "credits": 0, "postpaid_spend": amount}
+        for (advertiser, month), amount in spend.items()
+    ]
+    _insert(connection, schema.months, rows)
+
+
+def _make_orders(connection: Connection) -> None:
+    """A conversion that names its order can still be replaced by that order's purchase."""
+    entries = schema.entries.c
+    conversions = defaultdict(list)
+    for entry in connection.execute(
+        sql.select(schema.entries).where(entries.kind.startswith("conversion"), entries.note != "")
+    ):
+        owners = [getattr(entry, name) for name in (*_OWNERS_1, "product", "term")]
+        conversions[entry.note].append({"owners": owners, "value": entry.value})
+    rows = [
+        {"order_id": order_id, "fields": msgspec.json.encode({"conversions": of_order})}
+        for order_id, of_order in conversions.items()
+    ]
+    _insert(connection, schema.orders, rows)
 
 
 def _move_repeat_windows(connection: Connection) -> None:
@@ -86,7 +143,7 @@ def _move_repeat_windows(connection: Connection) -> None:
 
 def _recount_spend(connection: Connection) -> None:
     """Format 1 had spend by campaign id alone, but its totals also name the advertiser."""
-    totals = sql.union_all(sql.select(schema.totals), sql.select(schema.unsummed)).subquery()
+    totals = schema.totals
     is_stand_in = totals.c.advertiser.startswith(_STAND_IN) | totals.c.campaign.startswith(_STAND_IN)
     advertiser = sql.case((is_stand_in, ""), else_=totals.c.advertiser).label("advertiser")
     for day in (totals.c.day, sql.literal(schema.ALL_TIME)):
@@ -96,7 +153,7 @@ def _recount_spend(connection: Connection) -> None:
         connection.execute(schema.spent.insert().from_select(schema.spent.columns.keys(), sums))
 
 
-def _convert_ads(connection: Connection) -> dict[str, tuple[str, str]]:
+def _convert_ads(connection: Connection, old_edits: Sequence[Any]) -> dict[str, tuple[str, str]]:
     """Takes budgets out of the stored ads, and returns each live ad's advertiser and campaign."""
     owners = {}
     for data in connection.scalars(sql.select(schema.inventory.c.ads)).all():
@@ -108,14 +165,14 @@ def _convert_ads(connection: Connection) -> dict[str, tuple[str, str]]:
         connection.execute(schema.inventory.update(), {"ads": container.to_bytes(stored, container.ADS)})
         _insert(connection, schema.settings, [{"name": "ads_checksum", "value": stored.checksum()}])
     edits = []
-    for ad_id, fields, seq, _ in connection.execute(sql.select(schema.edits)).all():
+    for ad_id, fields, seq in old_edits:
         owners.pop(ad_id, None)
+        ad = msgspec.json.decode(fields, type=TableRow) if fields else TableRow()
         if fields:
-            ad = msgspec.json.decode(fields, type=TableRow)
             owners[ad_id] = (ad.first("advertiser_id") or "", ad.first("campaign_id") or "")
             fields = msgspec.json.encode(TableRow(*map(_columns_2, msgspec.structs.astuple(ad))))
-        edits.append({"ad": ad_id, "fields": fields, "seq": seq, "text_seq": seq})
-    connection.execute(schema.edits.delete())
+        copies = {name: ad.first(f"{name}_id") for name in ("advertiser", "campaign", "product")}
+        edits.append({"ad": ad_id, "fields": fields, "seq": seq, "text_seq": seq, **copies})
     _insert(connection, schema.edits, edits)
     return owners
 
@@ -164,7 +221,13 @@ def _share(amount: int, number: int, count: int) -> int:
 def _split(campaign: str, heirs: list[str], budget: Any, spend: dict[str, int]) -> list[dict[str, Any]]:
     """Returns a campaign for each advertiser, with its own spend and an equal share of what is left."""
     blank = dict.fromkeys(["daily_budget", "total_budget", "successor_advertiser", "successor_campaign"])
-    common = blank | {"campaign": campaign, "set_directly": False, "removed": False, "seq": 0}
+    common = blank | {
+        "campaign": campaign,
+        "set_directly": False,
+        "by_seller": False,
+        "removed": False,
+        "seq": 0,
+    }
     records = [common | {"advertiser": heir} for heir in heirs]
     if budget is None:
         return records

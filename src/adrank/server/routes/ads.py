@@ -1,20 +1,25 @@
 """The routes of ads."""
 
-from typing import Any
+import asyncio
+from typing import Annotated, Any, Literal
 
 import msgspec
 from litestar import delete, get, put
-from litestar.exceptions import NotFoundException
 from litestar.openapi import ResponseSpec
-from litestar.params import FromPath, JSONBody
+from litestar.params import FromPath, JSONBody, QueryParameter
 
-from adrank.catalog import editing
-from adrank.io.database.connection import Reader
+from adrank.catalog import editing, sellers
+from adrank.core.errors import NotFound
+from adrank.core.keys import keys_of
+from adrank.decision.request import as_id
+from adrank.io.database.connection import Reader, Transaction
 from adrank.io.rows import TableRow
-from adrank.io.schema import ADS, ColumnKind
+from adrank.io.schema import ADS, DEFAULT_KINDS, ColumnKind
+from adrank.server.access import advertiser_for
 from adrank.server.fields import TYPES, read_changes
 from adrank.server.routes.common import (
     DEFAULT_PAGE_SIZE,
+    AdvertiserFilter,
     After,
     ApiRequest,
     Limit,
@@ -27,10 +32,13 @@ from adrank.server.worker import Worker
 
 ADS_PATH = "/v1/ads"
 _AD_PATH = ADS_PATH + "/{id:str}"
-_NO_SUCH_AD = "There is no such ad."
+_Review = Annotated[
+    Literal["pending", "rejected"] | None, QueryParameter(description="Only ads with this review.")
+]
 
 # An ad may also have `target_<field>` and the model's features.
-Ad: Any = msgspec.defstruct("Ad", [(name, TYPES[kind] | None, None) for name, kind in ADS.kinds.items()])
+_FIELDS = ADS.kinds | {name.removeprefix("ads."): kind for name, kind in DEFAULT_KINDS.items()}
+Ad: Any = msgspec.defstruct("Ad", [(name, TYPES[kind] | None, None) for name, kind in _FIELDS.items()])
 AdList: Any = msgspec.defstruct("AdList", [("ads", list[Ad]), ("next", str | None)])
 _AN_AD = {200: ResponseSpec(Ad, description="The ad, with its campaign's terms", generate_examples=False)}
 _A_LIST = {200: ResponseSpec(AdList, description="A page of ads, in order of id", generate_examples=False)}
@@ -38,15 +46,20 @@ _A_LIST = {200: ResponseSpec(AdList, description="A page of ads, in order of id"
 
 @get(ADS_PATH, summary="List ads", responses=_A_LIST)
 async def list_ads(
-    request: ApiRequest, after: After = "", limit: Limit = DEFAULT_PAGE_SIZE
+    request: ApiRequest,
+    advertiser_id: AdvertiserFilter = None,
+    review: _Review = None,
+    after: After = "",
+    limit: Limit = DEFAULT_PAGE_SIZE,
 ) -> dict[str, Any]:
     store = request.worker.store
-    kinds = _feature_kinds(request.worker)
+    wanted = {"advertiser_id": advertiser_for(request.caller, advertiser_id), "review": review}
+    query = {column: value for column, value in wanted.items() if value}
 
     def read_page(reader: Reader) -> dict[str, Any]:
-        ids = store.ids_after(reader, after, limit + 1)
-        ads = [_written(ad_id, editing.read_ad(store, reader, ad_id), kinds) for ad_id in ids[:limit]]
-        return {"ads": ads, "next": next_cursor(ids, limit)}
+        ids = store.ids_matching(reader, query, after, limit + 1)
+        ads = editing.with_terms(reader, store.load(reader, ids[:limit]))
+        return {"ads": _written(request, ads), "next": next_cursor(ids, limit)}
 
     return await request.read(read_page)
 
@@ -54,38 +67,60 @@ async def list_ads(
 @get(_AD_PATH, summary="Read an ad", responses=_AN_AD)
 async def get_ad(request: ApiRequest, id: FromPath[str]) -> dict[str, Any]:
     ad_id = path_id("ad", id)
-    ad = await request.read(lambda reader: editing.read_ad(request.worker.store, reader, ad_id))
-    return _written(ad_id, ad, _feature_kinds(request.worker))
+
+    def read(reader: Reader) -> dict[str, TableRow]:
+        if (ad := editing.find_ad(reader, request.worker.store, ad_id, request.seller)) is None:
+            raise NotFound(sellers.NO_SUCH_AD)
+        return editing.with_terms(reader, {ad_id: ad})
+
+    return _written(request, await request.read(read))[0]
 
 
 @put(_AD_PATH, summary="Add an ad, or change the given fields", responses=_AN_AD)
 async def put_ad(request: ApiRequest, id: FromPath[str], data: JSONBody[Ad]) -> dict[str, Any]:
     ad_id = path_id("ad", id)
+    worker = request.worker
+    seller = request.seller
     # `data` has only the fields that every ad may have, and cannot tell null from a field that is left out.
     fields = decode_body(await request.body(), dict[str, Any])
     check_same_id("ad_id", fields.pop("ad_id", None), ad_id)
-    kinds = _feature_kinds(request.worker)
-    worker = request.worker
+    if seller:
+        await request.read(lambda reader: editing.find_ad(reader, worker.store, ad_id, seller))
+        if as_id(fields.get("advertiser_id")) == seller:
+            del fields["advertiser_id"]
+        sellers.check_writable(fields)
+    changes = await asyncio.to_thread(
+        read_changes, fields, _feature_kinds(worker), worker.state.calendar.zone
+    )
+    has_statistics = any(
+        engine.impressions_of(keys_of([ad_id])).any() for engine in worker.loaded.engines if seller
+    )
 
-    def change() -> TableRow:
-        changes = read_changes(fields, kinds, worker.state.calendar.zone)
-        return editing.put_ad(worker.store, ad_id, changes, worker.settings.clock())
+    def change(transaction: Transaction) -> TableRow:
+        if seller and not editing.find_ad(transaction, worker.store, ad_id, seller):
+            sellers.check_new_id(transaction, seller, ad_id, has_statistics)
+        return editing.put_ad(transaction, worker.store, ad_id, changes, seller, request.now)
 
-    ad = await request.edit(change)
-    return _written(ad_id, ad, kinds)
+    ad = await request.edit(change, describe=lambda ad: (ad.first("advertiser_id"), None))
+    return _written(request, {ad_id: ad})[0]
 
 
 @delete(_AD_PATH, summary="Remove an ad")
 async def delete_ad(request: ApiRequest, id: FromPath[str]) -> None:
-    worker = request.worker
-    if not await request.edit(editing.delete_ad, worker.store, path_id("ad", id), worker.settings.clock()):
-        raise NotFoundException(_NO_SUCH_AD)
+    store = request.worker.store
+    await request.edit(
+        lambda transaction: editing.delete_ad(
+            transaction, store, path_id("ad", id), request.seller, request.now
+        ),
+        describe=lambda ad: (ad.first("advertiser_id"), None),
+    )
 
 
-def _written(ad_id: str, ad: TableRow | None, kinds: dict[str, ColumnKind]) -> dict[str, Any]:
-    if ad is None:
-        raise NotFoundException(_NO_SUCH_AD)
-    return {"ad_id": ad_id} | ad.written(kinds)
+def _written(request: ApiRequest, ads: dict[str, TableRow]) -> list[dict[str, Any]]:
+    kinds = _feature_kinds(request.worker)
+    if request.seller:
+        ads = {ad_id: ad.only(sellers.READABLE) for ad_id, ad in ads.items()}
+    return [{"ad_id": ad_id} | ad.written(kinds) for ad_id, ad in ads.items()]
 
 
 def _feature_kinds(worker: Worker) -> dict[str, ColumnKind]:
@@ -94,4 +129,4 @@ def _feature_kinds(worker: Worker) -> dict[str, ColumnKind]:
     ads = artifact.inventory.ads
     kinds: dict[str, ColumnKind] = {f"ads.{name}": "list" for name in ads.labels}
     kinds |= {f"ads.{name}": "number" for name in ads.numbers}
-    return kinds | artifact.read_options.kinds
+    return kinds | DEFAULT_KINDS | artifact.read_options.kinds

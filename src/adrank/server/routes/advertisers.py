@@ -3,7 +3,6 @@
 from typing import Annotated, Any, Literal
 
 from litestar import delete, get, post, put
-from litestar.exceptions import NotFoundException
 from litestar.params import FromPath, JSONBody
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -13,6 +12,7 @@ from adrank.catalog.advertisers import Advertiser, find_advertiser, list_adverti
 from adrank.core.errors import InputError
 from adrank.core.money import MAX_MONEY, MICROS, to_micros
 from adrank.decision.request import as_id
+from adrank.io.limits import MAX_ID_LENGTH
 from adrank.server.fields import Name, check_status
 from adrank.server.routes.common import (
     DEFAULT_PAGE_SIZE,
@@ -23,10 +23,8 @@ from adrank.server.routes.common import (
     next_cursor,
     path_id,
 )
-from adrank.server.settings import MAX_ID_LENGTH
 
 ADVERTISER_PATH = "/v1/advertisers/{advertiser_id:str}"
-NO_SUCH_ADVERTISER = "There is no such advertiser."
 
 Billing = Literal["prepaid", "postpaid"]
 Words = Annotated[str, Meta(max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
@@ -48,7 +46,7 @@ class AdvertiserView(Struct):
     billing: Billing
     balance: float
     debt: Annotated[
-        float, Meta(description="What adjustments took beyond the balance. Top-ups pay it first.")
+        float, Meta(description="What chargebacks took beyond the balance. Top-ups pay it first.")
     ]
 
     @staticmethod
@@ -73,6 +71,8 @@ class TopUp(Struct, forbid_unknown_fields=True):
 
 
 class Adjustment(Struct, forbid_unknown_fields=True):
+    """It takes no more than the balance, unless its reason says `chargeback`."""
+
     amount: Annotated[float, Meta(ge=-MAX_MONEY, le=MAX_MONEY)]
     reference: Words | int
     reason: Annotated[str, Meta(min_length=1, max_length=2_000, pattern=r"^[^\x00]*$")]
@@ -106,8 +106,6 @@ async def get_advertiser(request: ApiRequest, advertiser_id: FromPath[str]) -> A
     advertiser = await request.read(
         lambda reader: find_advertiser(reader, path_id("advertiser", advertiser_id))
     )
-    if advertiser is None:
-        raise NotFoundException(NO_SUCH_ADVERTISER)
     return AdvertiserView.from_record(advertiser)
 
 
@@ -125,19 +123,18 @@ async def put_advertiser(
     if data.billing is not UNSET:
         fields["prepaid"] = data.billing == "prepaid"
     advertiser = await request.edit(
-        editing.put_advertiser, request.worker.state.database, advertiser_id, fields
+        lambda transaction: editing.put_advertiser(transaction, advertiser_id, fields)
     )
     return AdvertiserView.from_record(advertiser)
 
 
-@delete(ADVERTISER_PATH, summary="Remove an advertiser, with its campaigns and ads")
+@delete(ADVERTISER_PATH, summary="Remove an advertiser, with its keys, campaigns, ads and products")
 async def delete_advertiser(request: ApiRequest, advertiser_id: FromPath[str]) -> None:
-    worker = request.worker
+    store = request.worker.store
     advertiser_id = path_id("advertiser", advertiser_id)
-    if not await request.edit(
-        editing.delete_advertiser, worker.store, advertiser_id, worker.settings.clock()
-    ):
-        raise NotFoundException(NO_SUCH_ADVERTISER)
+    await request.edit(
+        lambda transaction: editing.delete_advertiser(transaction, store, advertiser_id, request.now)
+    )
 
 
 @post(ADVERTISER_PATH + "/top-ups", summary="Add money to a balance, once for a reference", status_code=200)
@@ -155,7 +152,7 @@ async def _book(request: ApiRequest, advertiser_id: str, data: TopUp | Adjustmen
         advertiser=path_id("advertiser", advertiser_id),
         kind="top-up" if isinstance(data, TopUp) else "adjustment",
         reference=as_id(data.reference),
-        time=request.worker.settings.clock(),
+        time=request.now,
         amount=to_micros(data.amount),
         reason=data.reason if isinstance(data, Adjustment) else "",
     )
@@ -163,8 +160,7 @@ async def _book(request: ApiRequest, advertiser_id: str, data: TopUp | Adjustmen
         raise InputError("The reference is empty. Give one that names this payment, so that it counts once.")
     if not transfer.amount:
         raise InputError("The amount is under a millionth. Give a larger one.")
-    if (booked := await request.edit(book, request.worker.state.database, transfer)) is None:
-        raise NotFoundException(NO_SUCH_ADVERTISER)
+    booked = await request.edit(lambda transaction: book(transaction, transfer))
     return Receipt(
         booked.advertiser, booked.reference, booked.amount / MICROS, **_balance_and_debt(booked.balance)
     )

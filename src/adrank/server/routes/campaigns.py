@@ -1,10 +1,10 @@
 """The routes of an advertiser's campaigns."""
 
-from datetime import UTC, datetime
+import asyncio
+from collections import defaultdict
 from typing import Annotated, Literal
 
 from litestar import delete, get, put
-from litestar.exceptions import NotFoundException
 from litestar.params import FromPath, JSONBody
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -12,13 +12,17 @@ from adrank.billing.budgets import Spend, spend_of
 from adrank.catalog import editing
 from adrank.catalog.advertisers import find_advertiser
 from adrank.catalog.campaigns import Campaign, find_campaign, list_campaigns
-from adrank.catalog.ids import CampaignId
+from adrank.catalog.ids import CampaignId, check_id
+from adrank.catalog.product_ads import MAX_CAMPAIGN_PRODUCTS, products_of_campaigns
 from adrank.catalog.terms import CAMPAIGN_COLUMNS
+from adrank.core.calendar import iso_time
+from adrank.core.errors import Forbidden, InputError, NotFound
 from adrank.core.money import MICROS, from_micros
+from adrank.decision.request import as_id
 from adrank.io.database.connection import Reader
 from adrank.io.database.schema import ALL_TIME
 from adrank.server.fields import Count, Money, Name, Time, read_changes
-from adrank.server.routes.advertisers import ADVERTISER_PATH, NO_SUCH_ADVERTISER
+from adrank.server.routes.advertisers import ADVERTISER_PATH
 from adrank.server.routes.common import (
     DEFAULT_PAGE_SIZE,
     After,
@@ -32,7 +36,6 @@ from adrank.server.worker import Worker
 
 _CAMPAIGNS_PATH = ADVERTISER_PATH + "/campaigns"
 _CAMPAIGN_PATH = _CAMPAIGNS_PATH + "/{campaign_id:str}"
-_NO_SUCH_CAMPAIGN = "There is no such campaign."
 
 
 class CampaignChanges(Struct, forbid_unknown_fields=True):
@@ -47,8 +50,9 @@ class CampaignChanges(Struct, forbid_unknown_fields=True):
     total_budget: Money | UnsetType | None = UNSET
     frequency_cap: Count | UnsetType | None = UNSET
     bid: Money | UnsetType | None = UNSET
+    products: Annotated[list[Name | int], Meta(max_length=MAX_CAMPAIGN_PRODUCTS)] | UnsetType | None = UNSET
     pricing: Literal["cpc"] = "cpc"
-    priority: Literal["auction"] = "auction"
+    priority: Annotated[Name, Meta(description="Always `auction`.")] = "auction"
     bidding: Literal["manual"] = "manual"
 
 
@@ -62,6 +66,7 @@ class CampaignView(Struct):
     total_budget: float | None
     frequency_cap: int | None
     bid: float | None
+    products: list[str]
     spend: float
     spend_today: float
     budget_left: Annotated[float | None, Meta(description="What it may still spend today.")]
@@ -82,8 +87,7 @@ async def get_campaigns(
     advertiser_id = path_id("advertiser", advertiser_id)
 
     def read_page(reader: Reader) -> CampaignList:
-        if find_advertiser(reader, advertiser_id) is None:
-            raise NotFoundException(NO_SUCH_ADVERTISER)
+        find_advertiser(reader, advertiser_id)
         records = list_campaigns(reader, advertiser_id, after, limit + 1)
         cursor = next_cursor([campaign.campaign for campaign in records], limit)
         return CampaignList(_views(request.worker, reader, records[:limit]), cursor)
@@ -97,7 +101,7 @@ async def get_campaign(
 ) -> CampaignView:
     def read(reader: Reader) -> CampaignView:
         if (campaign := find_campaign(reader, _in_path(advertiser_id, campaign_id))) is None:
-            raise NotFoundException(_NO_SUCH_CAMPAIGN)
+            raise NotFound(editing.NO_SUCH_CAMPAIGN)
         return _views(request.worker, reader, [campaign])[0]
 
     return await request.read(read)
@@ -113,11 +117,18 @@ async def put_campaign(
     named = _in_path(advertiser_id, campaign_id)
     check_same_id("advertiser_id", data.advertiser_id, named.advertiser)
     check_same_id("campaign_id", data.campaign_id, named.campaign)
+    if data.priority != "auction":
+        raise (Forbidden if request.seller else InputError)("The priority must be auction. Leave it out.")
     values = {column: getattr(data, field) for field, column in CAMPAIGN_COLUMNS.items()}
     fields = {column: value for column, value in values.items() if value is not UNSET}
-    state = request.worker.state
+    products = None
+    if data.products is not UNSET:
+        products = [check_id("product", as_id(name)) for name in data.products or ()]
+    worker = request.worker
+    terms = await asyncio.to_thread(read_changes, fields, {}, worker.state.calendar.zone)
+    edit = editing.CampaignEdit(terms, products, by_seller=bool(request.seller))
     campaign = await request.edit(
-        lambda: editing.put_campaign(state.database, named, read_changes(fields, {}, state.calendar.zone))
+        lambda transaction: editing.put_campaign(transaction, worker.store, named, edit, request.now)
     )
     return await request.read(lambda reader: _views(request.worker, reader, [campaign])[0])
 
@@ -126,10 +137,9 @@ async def put_campaign(
 async def delete_campaign(
     request: ApiRequest, advertiser_id: FromPath[str], campaign_id: FromPath[str]
 ) -> None:
-    worker = request.worker
+    store = request.worker.store
     named = _in_path(advertiser_id, campaign_id)
-    if not await request.edit(editing.delete_campaign, worker.store, named, worker.settings.clock()):
-        raise NotFoundException(_NO_SUCH_CAMPAIGN)
+    await request.edit(lambda transaction: editing.delete_campaign(transaction, store, named, request.now))
 
 
 def _in_path(advertiser_id: str, campaign_id: str) -> CampaignId:
@@ -138,14 +148,16 @@ def _in_path(advertiser_id: str, campaign_id: str) -> CampaignId:
 
 def _views(worker: Worker, reader: Reader, campaigns: list[Campaign]) -> list[CampaignView]:
     day = worker.state.calendar.day(worker.settings.clock()).name
-    spend = spend_of(reader, [campaign.id for campaign in campaigns], [day])
+    ids = [campaign.id for campaign in campaigns]
+    spend = defaultdict(Spend, spend_of(reader, ids, [day]))
+    products = products_of_campaigns(reader, ids)
     return [
-        _view(campaign, spend.get((campaign.id, day), Spend()), spend.get((campaign.id, ALL_TIME), Spend()))
+        _view(campaign, sorted(products[campaign.id]), spend[campaign.id, day], spend[campaign.id, ALL_TIME])
         for campaign in campaigns
     ]
 
 
-def _view(campaign: Campaign, today: Spend, ever: Spend) -> CampaignView:
+def _view(campaign: Campaign, products: list[str], today: Spend, ever: Spend) -> CampaignView:
     budgets = ((campaign.daily_budget, today), (campaign.total_budget, ever))
     left = [max(budget - spend.counted, 0) for budget, spend in budgets if budget is not None]
     return CampaignView(
@@ -158,6 +170,7 @@ def _view(campaign: Campaign, today: Spend, ever: Spend) -> CampaignView:
         total_budget=from_micros(campaign.total_budget),
         frequency_cap=campaign.frequency_cap,
         bid=from_micros(campaign.bid),
+        products=products,
         spend=ever.amount / MICROS,
         spend_today=today.amount / MICROS,
         budget_left=from_micros(min(left, default=None)),
@@ -165,4 +178,4 @@ def _view(campaign: Campaign, today: Spend, ever: Spend) -> CampaignView:
 
 
 def _iso_time(seconds: float | None) -> str | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat()
+    return None if seconds is None else iso_time(seconds)

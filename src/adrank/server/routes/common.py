@@ -1,33 +1,41 @@
-"""What all routes share: the request, its body, its key, paging, and the answer to a problem."""
+"""What all routes share: the request, its body, its changes, paging, and the answer to a problem."""
 
 import asyncio
-import hmac
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Annotated, Any
 from urllib.parse import unquote
 
 import litestar
 import msgspec
-from litestar.exceptions import HTTPException, NotAuthorizedException
+from litestar.exceptions import HTTPException
 from litestar.params import QueryParameter
 from msgspec import Struct
 
-from adrank.core.errors import InputError, Unavailable
+from adrank.catalog.api_keys import ApiKey
+from adrank.catalog.changes import Change, record_change
+from adrank.catalog.ids import check_id
+from adrank.core.errors import Forbidden, InputError, NotFound, Unavailable
 from adrank.decision.request import read_request
-from adrank.io.database.connection import Reader
-from adrank.server.fields import check_id
+from adrank.io.database.connection import Reader, Transaction
+from adrank.io.limits import MAX_ID_LENGTH
 from adrank.server.journal import ServedRequest
-from adrank.server.settings import MAX_BODY_BYTES, MAX_ID_LENGTH, MAX_RANK_BYTES
+from adrank.server.settings import MAX_BODY_BYTES, MAX_RANK_BYTES
 from adrank.server.worker import Worker
 
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1_000
-CHALLENGE = {"WWW-Authenticate": "Bearer"}
+_STATUSES: dict[type, int] = {NotFound: 404, Forbidden: 403}
 
 After = Annotated[
     str,
     QueryParameter(
         description="The `next` of the page before.", max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$"
+    ),
+]
+AdvertiserFilter = Annotated[
+    str | None,
+    QueryParameter(
+        description="Only this advertiser's.", min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$"
     ),
 ]
 Limit = Annotated[int, QueryParameter(description="How many to list.", ge=1, le=MAX_PAGE_SIZE)]
@@ -41,6 +49,19 @@ class ApiRequest(litestar.Request):
     @property
     def worker(self) -> Worker:
         return self.app.state.worker
+
+    @property
+    def caller(self) -> ApiKey:
+        return self.state.caller
+
+    @property
+    def seller(self) -> str | None:
+        """The advertiser whose key the request has, or None for any other key."""
+        return self.caller.advertiser
+
+    @property
+    def now(self) -> float:
+        return self.worker.settings.clock()
 
     async def json(self) -> Any:
         """Decodes the body strictly as the handler's `data`. Litestar's own decoding would take "3" for 3."""
@@ -56,9 +77,32 @@ class ApiRequest(litestar.Request):
 
         return await asyncio.to_thread(run)
 
-    async def edit[Result](self, change: Callable[..., Result], *arguments: Any) -> Result:
-        """Makes a change to the ledger on a thread, and waits until this worker serves it."""
-        result = await asyncio.to_thread(change, *arguments)
+    async def edit[Result](
+        self,
+        change: Callable[[Transaction], Result],
+        describe: Callable[[Result], tuple[str | None, Any]] | None = None,
+    ) -> Result:
+        """Makes a change and records it, in one transaction. Returns once this worker serves it.
+
+        `describe` gives the advertiser and the fields to record, in place of the path's and the body.
+        """
+        body = await self.body()
+        advertiser = unquote(self.path_params.get("advertiser_id", "")) or None
+
+        def run() -> Result:
+            with self.worker.state.database.writing() as transaction:
+                result = change(transaction)
+                if transaction.has_written:
+                    owner, fields = describe(result) if describe else (advertiser, None)
+                    if fields is None and self.method != "DELETE":
+                        fields = decode_body(body, Any)
+                    subject = unquote(self.scope["path"])
+                    record_change(
+                        transaction, Change(self.now, self.caller.id, self.method, subject, fields, owner)
+                    )
+            return result
+
+        result = await asyncio.to_thread(run)
         await self.worker.after_edit()
         return result
 
@@ -71,19 +115,6 @@ def decode_body(body: bytes, kind: Any) -> Any:
         return msgspec.json.decode(body, type=kind)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise InputError(f"The body is not valid: {error}.") from error
-
-
-def has_key(worker: Worker, headers: Iterable[tuple[bytes, bytes]]) -> bool:
-    for name, value in headers:
-        if name == b"authorization":
-            scheme, _, key = value.partition(b" ")
-            return scheme.lower() == b"bearer" and hmac.compare_digest(key.strip(), worker.api_key)
-    return False
-
-
-def require_key(worker: Worker, headers: Iterable[tuple[bytes, bytes]]) -> None:
-    if not has_key(worker, headers):
-        raise NotAuthorizedException("Send the API key as `Authorization: Bearer KEY`.", headers=CHALLENGE)
 
 
 def path_id(thing: str, quoted: str) -> str:
@@ -107,7 +138,7 @@ def describe_problem(worker: Worker, error: Exception) -> tuple[Problem, int, di
         worker.metrics.count("unavailable")
         return Problem(f"{error} Send it again."), 503, {"Retry-After": "1"}
     if not isinstance(error, HTTPException):
-        return Problem(str(error)), 400, {}
+        return Problem(str(error)), _STATUSES.get(type(error), 400), {}
     detail = error.detail
     if error.status_code == 413:
         detail = (

@@ -8,8 +8,9 @@ from litestar.types import HTTPScope, Receive, Send
 
 from adrank.core.errors import InputError, Unavailable
 from adrank.decision.request import Decision
+from adrank.server.access import DECIDING
 from adrank.server.journal import ServedRequest
-from adrank.server.routes.common import ApiRequest, decode_body, describe_problem, require_key
+from adrank.server.routes.common import ApiRequest, decode_body, describe_problem
 from adrank.server.routes.direct import Answer
 from adrank.server.settings import MAX_RANK_BYTES
 from adrank.server.worker import Worker
@@ -35,7 +36,7 @@ async def preview(request: ApiRequest, data: JSONBody[ServedRequest]) -> Decisio
 async def rank_directly(worker: Worker, scope: HTTPScope, receive: Receive, send: Send) -> None:
     """Answers as `rank` does, without the framework, which would add a third to a decision's time."""
     try:
-        require_key(worker, scope["headers"])
+        await worker.keys.caller(scope["headers"], DECIDING)
         decision = await worker.decisions.rank(decode_body(await _read_body(receive), ServedRequest))
         answer = Answer(200, msgspec.json.encode(decision), "application/json")
     except (HTTPException, InputError, Unavailable) as error:

@@ -114,7 +114,7 @@ async def _record(
         leads_nowhere=leads_nowhere,
     )
     try:
-        return (await worker.events.record([hit], VISITOR_SECONDS))[0]
+        return (await worker.events.record([hit], VISITOR_SECONDS, worker.settings.clock()))[0]
     except Unavailable:
         return UNAVAILABLE
 

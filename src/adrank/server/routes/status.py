@@ -9,10 +9,11 @@ from typing import Any, Literal
 from litestar import Response, get
 from msgspec import Struct
 
-from adrank.billing.spending import overview
+from adrank.billing.overview import overview
 from adrank.core.calendar import DAY
 from adrank.io.state import Models
-from adrank.server.routes.common import CHALLENGE, ApiRequest, has_key
+from adrank.server.access import CHALLENGE
+from adrank.server.routes.common import ApiRequest
 
 CONSOLE_DAYS = 14
 CONSOLE_CAMPAIGNS = 50
@@ -67,5 +68,5 @@ async def console(request: ApiRequest) -> Response[bytes]:
     script = page.partition(b"<script>")[2].partition(b"</script>")[0]
     digest = base64.b64encode(hashlib.sha256(script).digest()).decode()
     headers = CHALLENGE | {"Content-Security-Policy": f"{_CONSOLE_POLICY}; script-src 'sha256-{digest}'"}
-    status = 200 if has_key(request.worker, request.scope["headers"]) else 401
+    status = 200 if request.worker.keys.is_admin(request.scope["headers"]) else 401
     return Response(page, status_code=status, headers=headers, media_type="text/html")

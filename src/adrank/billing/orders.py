@@ -1,0 +1,122 @@
+"""An order, and which clicks its items are credited to. The result is the same however events arrive.
+
+The ledger stores an `Order` as JSON, so its fields are part of the ledger's format.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from adrank.billing.events import Owners, RefundedItem
+
+
+class UserClick(NamedTuple):
+    """A billed click of a known user. A later one sorts later."""
+
+    time: float
+    decision: bytes
+    position: int
+    owners: Owners
+
+
+class Line(Struct, omit_defaults=True):
+    item: str  # the id that the purchase gave, which may be a variant's
+    product: str
+    advertiser: str  # "" if it is not known
+    quantity: float
+    price: int  # of one
+    click: UserClick | None = None  # that it is credited to
+
+    def is_advertised_by(self, click: UserClick) -> bool:
+        """An ad without a product is its own."""
+        return (click.owners.product or click.owners.ad) in (self.product, self.item)
+
+
+class Conversion(Struct):
+    """A sale that was reported with a token."""
+
+    owners: Owners
+    value: int
+
+
+class Sale(NamedTuple):
+    """What an order adds to the totals."""
+
+    owners: Owners
+    orders: int = 0
+    sales: int = 0
+    halo_sales: int = 0
+
+    def reversed(self) -> Sale:
+        return Sale(self.owners, -self.orders, -self.sales, -self.halo_sales)
+
+
+class Order(Struct, omit_defaults=True):
+    """Its refunds and its conversions may come before its purchase."""
+
+    lines: list[Line] = []
+    refunds: dict[str, list[RefundedItem] | None] = {}  # by id; None gives back all of the order
+    conversions: list[Conversion] = []
+
+    def credit(self, clicks: Sequence[UserClick], time: float, window: float) -> None:
+        """Credits each line to the last click on its product, or else on its advertiser, before `time`."""
+        # A time in whole seconds may have been rounded down to just before its click.
+        is_whole = float(time).is_integer()
+        in_window = [
+            click
+            for click in clicks
+            if time - window <= click.time and (click.time < time + 1 if is_whole else click.time <= time)
+        ]
+        for line in self.lines:
+            on_product = [click for click in in_window if line.is_advertised_by(click)]
+            on_advertiser = [click for click in in_window if click.owners.advertiser == line.advertiser]
+            line.click = max(on_product or on_advertiser, default=None)
+
+    def replaces(self, conversion: Conversion) -> bool:
+        advertiser = conversion.owners.advertiser
+        return any(line.click and line.click.owners.advertiser == advertiser for line in self.lines)
+
+    def sales(self) -> Iterator[Sale]:
+        """An order counts once for each click that sold its own product."""
+        counted = set()
+        for line, quantity in zip(self.lines, self._kept_quantities(), strict=True):
+            if line.click is None:
+                continue
+            amount = round(quantity * line.price)
+            if line.is_advertised_by(line.click):
+                yield Sale(line.click.owners, orders=line.click not in counted, sales=amount)
+                counted.add(line.click)
+            else:
+                yield Sale(line.click.owners, halo_sales=amount)
+        for conversion in self.conversions:
+            if not self.replaces(conversion):
+                yield Sale(conversion.owners, orders=1, sales=conversion.value)
+
+    def _kept_quantities(self) -> list[float]:
+        """A refund comes off the lines with its very id first, and then off its product's other variants."""
+        if None in self.refunds.values():
+            return [0.0] * len(self.lines)
+        kept = [line.quantity for line in self.lines]
+        refunded: dict[tuple[str, str], float] = defaultdict(float)
+        for refund_id in sorted(self.refunds):
+            for item in self.refunds[refund_id] or ():
+                refunded[item.item, item.product] += item.quantity
+        by_item = defaultdict(list)
+        by_product = defaultdict(list)
+        for number, line in enumerate(self.lines):
+            by_item[line.item].append(number)
+            by_product[line.product].append(number)
+
+        def take_off(names: tuple[str, str], numbers: list[int]) -> None:
+            for number in numbers:
+                taken = min(kept[number], refunded[names])
+                kept[number] -= taken
+                refunded[names] -= taken
+
+        for item_id, product_id in refunded:
+            take_off((item_id, product_id), by_item[item_id])
+        for item_id, product_id in refunded:
+            take_off((item_id, product_id), by_product[product_id])
+        return kept

@@ -1,0 +1,1 @@
+"""Feeds of products, as Google Merchant Center, Shopify and WooCommerce write them."""

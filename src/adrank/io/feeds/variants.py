@@ -1,0 +1,102 @@
+"""What the layouts of feeds share. Each turns its rows into variants, which are then merged into products.
+
+A frame of variants has `product_id`, `variants` (a list of the row's other ids), `in_stock`, ROW, and any of
+FIELDS. `in_stock` is null in a row that is not itself for sale, such as one that only adds an image.
+"""
+
+from collections.abc import Callable
+from datetime import date
+
+import polars as pl
+
+from adrank.io.cells import Cells
+from adrank.io.frames import Frame
+from adrank.io.raw import ROW, RawTable
+from adrank.io.statuses import is_active
+from adrank.io.stock import STOCK_COLUMNS, can_be_sold
+
+FIELDS = ("advertiser_id", "title", "description", "url", "image_url", "brand", "categories", "currency")
+IS_DRAFT = "is_draft"
+_CURRENCY_CODE = r"(?i)^[a-z]{3}|[a-z]{3}$"
+_DAY = r"\d{4}-\d\d-\d\d"
+
+
+class Rows:
+    """The rows of a feed, by our names for its columns. A column that it lacks is blank."""
+
+    def __init__(self, frame: Frame, table: RawTable) -> None:
+        self.values = frame.values
+        self._table = table
+        self._headers = frame.files[0]["columns"]
+
+    def __getitem__(self, name: str) -> pl.Series:
+        blank = pl.repeat(None, self.values.height, dtype=pl.String, eager=True)
+        return self.values.get_column(name, default=blank.alias(name))
+
+    def cells(self, name: str, values: pl.Series | None = None) -> Cells:
+        """Returns a column, or other values in its place, in the form that names a row in an error."""
+        header = self._headers.get(name, name)
+        column = self[name] if values is None else values
+        # The other columns show which decimal mark the file has.
+        frame = self.values.with_columns(column.alias(header))
+        table = self._table
+        return Cells(RawTable(table.place, frame, table.format, delimiter=table.delimiter), header)
+
+    def price(self, name: str) -> pl.Series:
+        """Returns amounts in micros. They may have a currency's code, as in `15.00 USD`."""
+        return self.cells(name, self[name].str.replace(_CURRENCY_CODE, "").str.strip_chars()).as_money()
+
+    def currency(self, name: str) -> pl.Series:
+        return self[name].str.extract(_CURRENCY_CODE, 0).str.to_uppercase()
+
+    def price_today(self, first_day: pl.Series, last_day: pl.Series) -> pl.Series:
+        """Returns the sale price between two days, either of which may be blank, and otherwise the price."""
+        today = date.today().isoformat()
+        has_started = (first_day.str.extract(_DAY, 0) <= today).fill_null(True)
+        has_ended = (last_day.str.extract(_DAY, 0) < today).fill_null(False)
+        sale_price = self.price("sale_price")
+        # Some feeds write 0 where there is no sale.
+        is_on_sale = has_started & ~has_ended & (sale_price > 0).fill_null(False)
+        return sale_price.zip_with(is_on_sale, self.price("price"))
+
+    def answers(self, name: str, understand: Callable[[str], bool | None], remedy: str) -> pl.Series:
+        """Returns what each cell of a column says, where a blank says yes."""
+        words = self[name]
+        meanings = {word: understand(word) for word in words.drop_nulls().unique()}
+        unknown = [word for word, meaning in meanings.items() if meaning is None]
+        self.cells(name).refuse(words.is_in(unknown), "is not understood", remedy)
+        return ~words.is_in([word for word, meaning in meanings.items() if not meaning]).fill_null(False)
+
+    def in_stock(self, name: str) -> pl.Series:
+        remedy = "Write in_stock or out_of_stock."
+        column = name if name in STOCK_COLUMNS else "availability"
+        return self.answers(name, lambda word: can_be_sold(word, column), remedy)
+
+    def is_draft(self) -> pl.Series:
+        remedy = "Write active or draft."
+        return ~(self.answers("status", is_active, remedy) & self.answers("published", is_active, remedy))
+
+    def variants(self, **columns: pl.Series | pl.Expr) -> pl.DataFrame:
+        """Returns these columns, with ROW and those of FIELDS that need no change."""
+        changed = self.values.with_columns(**columns)
+        return changed.select(pl.selectors.by_name(ROW, *{*FIELDS, *columns}, require_all=False))
+
+
+def ids_in(*columns: pl.Series) -> pl.Expr:
+    return pl.concat_list(columns).list.drop_nulls()
+
+
+def merged(variants: pl.DataFrame) -> pl.DataFrame:
+    """Returns a row for each product. It is in stock if any variant is, at the lowest price of those."""
+    if variants["product_id"].n_unique() < variants.height:
+        variants = variants.group_by("product_id", maintain_order=True).agg(
+            pl.selectors.by_name(*FIELDS, require_all=False).first(ignore_nulls=True),
+            pl.col(ROW).first(),
+            pl.col("variants").list.explode(empty_as_null=False).unique(maintain_order=True),
+            pl.col("in_stock").any(),
+            pl.col(IS_DRAFT).any(),
+            price=pl.coalesce(pl.col("price").filter("in_stock").min(), pl.col("price").min()),
+        )
+    return variants.with_columns(in_stock=pl.col("in_stock").fill_null(False) & ~pl.col(IS_DRAFT)).drop(
+        IS_DRAFT
+    )
