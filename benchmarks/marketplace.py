@@ -240,7 +240,7 @@ def audit(state, shoppers):
     sales = sum(entry.position == 1 and not entry.note for entry in clicks)
     assert (sum(row["orders"] for row in report), sum(row["sales"] for row in report)) == (sales, 7 * sales)
     refused = sum(entry.note == "over_budget" for entry in clicks)
-    return f"{len(clicks):,} clicks, {refused:,} of them refused for lack of funds; {sales:,} sales; all balances right"
+    return f"{len(clicks):,} clicks, {refused:,} without funds; {sales:,} sales; all balances right"
 
 
 def reports(_, folder, ledger):

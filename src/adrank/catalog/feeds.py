@@ -221,7 +221,7 @@ class _FeedSync:
                     raise InputError(f"{self.feed.place(product_id)}: {error}") from error
                 yield Product(product_id, advertiser, details, self.name, digest)
 
-    def check_owners(self, reader: Reader, records: list[Product] | tuple[Product, ...]) -> None:
+    def check_owners(self, reader: Reader, records: list[Product]) -> None:
         if foreign := foreign_name(reader, records):
             product, name = foreign
             raise InputError(
@@ -230,9 +230,11 @@ class _FeedSync:
             )
 
     def save(self, transaction: Transaction, records: tuple[Product, ...]) -> None:
-        # Another sync may have run since they were checked.
-        self.check_owners(transaction, records)
         old = load_products(transaction, [product.id for product in records])
+        # Another sync may have taken a name since they were checked.
+        self.check_owners(
+            transaction, [product for product in records if not product.is_named_like(old.get(product.id))]
+        )
         own = [product for product in records if product.id not in old or self._may_change(old[product.id])]
         self.writer.save(transaction, own, old, self.now)
         self.left_alone += len(records) - len(own)

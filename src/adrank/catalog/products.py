@@ -83,6 +83,9 @@ class Product(NamedTuple):
     def names(self) -> list[str]:
         return [self.id, *self.details.variants]
 
+    def is_named_like(self, other: Product | None) -> bool:
+        return other is not None and (other.advertiser, other.names) == (self.advertiser, self.names)
+
 
 def load_products(reader: Reader, ids: Collection[str]) -> dict[str, Product]:
     return {product.id: product for product in map(Product.from_row, reader.rows_among(_BY_ID, ids))}

@@ -45,7 +45,7 @@ def merchant_variants(rows: Rows) -> pl.DataFrame:
     variant_id = rows["product_id"].set(rows["product_id"] == product_id, None)
     variants = rows.variants(
         product_id=product_id,
-        variants=ids_in(variant_id, rows["sku"], rows["variants"].cast(pl.List(pl.String)).fill_null([])),
+        variants=ids_in(variant_id, rows["sku"], *_listed_variants(rows)),
         categories=_categories(rows),
         price=rows.price_today(*days),
         currency=rows.currency("price").fill_null(rows["currency"].str.to_uppercase()),
@@ -70,3 +70,7 @@ def _categories(rows: Rows) -> pl.Expr:
     google = pl.lit(rows["google_product_category"])
     named = pl.when(google.str.contains(r"\D")).then(pl.concat_list(google))
     return pl.coalesce("categories", named) if "categories" in rows.values else named
+
+
+def _listed_variants(rows: Rows) -> list[pl.Series]:
+    return [rows["variants"].fill_null([])] if "variants" in rows.values else []

@@ -17,7 +17,7 @@ from adrank.io.stock import STOCK_COLUMNS, can_be_sold
 
 FIELDS = ("advertiser_id", "title", "description", "url", "image_url", "brand", "categories", "currency")
 IS_DRAFT = "is_draft"
-_CURRENCY_CODE = r"(?i)^[a-z]{3}|[a-z]{3}$"
+_CURRENCY_CODE = r"^[A-Z]{3}|(?i:[a-z]{3})$"
 _DAY = r"\d{4}-\d\d-\d\d"
 
 
@@ -33,21 +33,30 @@ class Rows:
         blank = pl.repeat(None, self.values.height, dtype=pl.String, eager=True)
         return self.values.get_column(name, default=blank.alias(name))
 
-    def cells(self, name: str, values: pl.Series | None = None) -> Cells:
-        """Returns a column, or other values in its place, in the form that names a row in an error."""
+    def cells(self, name: str) -> Cells:
+        """Returns a column in the form that names a row in an error."""
+        return self._cells(self.values, name, self[name])
+
+    def _cells(self, rows: pl.DataFrame, name: str, values: pl.Series) -> Cells:
         header = self._headers.get(name, name)
-        column = self[name] if values is None else values
         # The other columns show which decimal mark the file has.
-        frame = self.values.with_columns(column.alias(header))
+        frame = rows.with_columns(values.alias(header))
         table = self._table
         return Cells(RawTable(table.place, frame, table.format, delimiter=table.delimiter), header)
 
     def price(self, name: str) -> pl.Series:
         """Returns amounts in micros. They may have a currency's code, as in `15.00 USD`."""
-        return self.cells(name, self[name].str.replace(_CURRENCY_CODE, "").str.strip_chars()).as_money()
+        # Prices repeat, so each is parsed once.
+        is_first = self[name].is_first_distinct()
+        written = self[name].filter(is_first)
+        bare = written.str.replace(_CURRENCY_CODE, "").str.strip_chars()
+        amounts = self._cells(self.values.filter(is_first), name, bare).as_money()
+        return self[name].replace_strict(written, amounts, return_dtype=pl.Int64)
 
     def currency(self, name: str) -> pl.Series:
-        return self[name].str.extract(_CURRENCY_CODE, 0).str.to_uppercase()
+        written = self[name].unique()
+        codes = written.str.extract(_CURRENCY_CODE, 0).str.to_uppercase()
+        return self[name].replace_strict(written, codes, return_dtype=pl.String)
 
     def price_today(self, first_day: pl.Series, last_day: pl.Series) -> pl.Series:
         """Returns the sale price between two days, either of which may be blank, and otherwise the price."""
@@ -83,7 +92,9 @@ class Rows:
 
 
 def ids_in(*columns: pl.Series) -> pl.Expr:
-    return pl.concat_list(columns).list.drop_nulls()
+    """Returns a list for each row, of the values that it has in these columns."""
+    filled = [column for column in columns if column.count()]
+    return pl.concat_list(filled).list.drop_nulls() if filled else pl.lit([], pl.List(pl.String))
 
 
 def merged(variants: pl.DataFrame) -> pl.DataFrame:
