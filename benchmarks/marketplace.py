@@ -102,10 +102,12 @@ def feeds(data, folder, _):
         state = folder / f"feeds-{count}"
         with server(folder, state.name) as (http, _), ThreadPoolExecutor(1) as pool:
             print(f"{count:,} products, first sync:", *timed_sync(folder / "first.tsv", state))
+            start = time.perf_counter()
             for (seller,), advertised in table.gather_every(ADVERTISED).group_by("advertiser_id"):
                 http.put(f"/v1/advertisers/{seller}", json={"billing": "postpaid"})
                 campaign = {"products": advertised["id"].to_list(), "bid": 0.5, "daily_budget": 100}
                 http.put(f"/v1/advertisers/{seller}/campaigns/all", json=campaign).raise_for_status()
+            print(f"  {SELLERS:,} sellers make a campaign in {time.perf_counter() - start:.0f} s")
             wait_until_indexed(state)
 
             def load(http=http):

@@ -14,6 +14,13 @@ from adrank.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 CODE_BLOCK = re.compile(r"```(sh|python)\n(.*?)```", re.S)
+# What an example with a server must print, by something that only it does.
+OUTCOMES = {
+    "/v1/click/": "adrank-status: accepted",
+    "POST preview": '"reason":"shown"',
+    "products sync": '"query":"hiking boots","impressions":0,"clicks":1,"spend":0.01,'
+    '"orders":1,"sales":80.0,"halo_sales":18.0',
+}
 
 
 def examples():
@@ -59,7 +66,7 @@ def test_an_example_runs(language, code, demo_folder, cli, monkeypatch):
     if language == "python":
         exec(code, {})
     elif "&" in code:
-        outcome = "adrank-status: accepted" if "/v1/click/" in code else '"reason":"shown"'
+        (outcome,) = (OUTCOMES[sign] for sign in OUTCOMES if sign in code)
         assert outcome in run_with_server(code)
     else:
         # Commands run in this process, which saves starting Python for each.

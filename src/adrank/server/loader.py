@@ -39,7 +39,13 @@ class LoadedDeployment:
         if update := self.prepare():
             self._take_over(update)
 
-    def prepare(self) -> Update | None:
+    @property
+    def recent_ads(self) -> int:
+        """How many ads each edit of text has to index again."""
+        return len(self._recent_rows)
+
+    def prepare(self, may_index: bool = True) -> Update | None:
+        """Returns None if there is nothing to do, or if that needs indexing and it may not."""
         with self._database.reading() as reader:
             counters = reader.counters()
             if counters.catalog_seq <= self._seq:
@@ -47,6 +53,8 @@ class LoadedDeployment:
             edits = edits_since(reader, self._seq)
         if not any(edit.ad and edit.text_seq > self._seq for edit in edits.values()):
             return Update(counters.seq, edits, recent=[])
+        if not may_index:
+            return None
         rows = dict(self._recent_rows)
         self._update_rows(rows, edits)
         return Update(counters.seq, edits, [engine.inventory.index_recent(rows) for engine in self.engines])

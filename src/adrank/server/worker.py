@@ -34,6 +34,8 @@ CHECK_SECONDS = 1.0
 # The least time between two writes of reservations.
 SHARING_SECONDS = 0.02
 PROXY_SECONDS = 600
+# Indexing this many ads takes a few milliseconds.
+MAX_AWAITED_ADS = 200
 
 
 class Worker:
@@ -128,9 +130,9 @@ class Worker:
         """Says whether a later sync has removed the edits that a deployment needs."""
         return (await asyncio.to_thread(self.state.database.counters)).generation != deployment.generation
 
-    async def _follow_ads(self) -> None:
+    async def _follow_ads(self, may_index: bool = True) -> None:
         async with self._editing:
-            await _catch_up(self.loaded)
+            await _catch_up(self.loaded, may_index)
         await asyncio.to_thread(self.products.follow_catalog)
 
     async def _follow_ledger(self) -> None:
@@ -174,10 +176,15 @@ class Worker:
                 raise
 
     async def after_edit(self) -> None:
-        """This worker serves an edit before it acknowledges it. If it cannot, its chores try again."""
+        """This worker serves an edit before it acknowledges it. If it cannot, its chores try again.
+
+        While many ads are being added, it leaves their indexing to a chore, which takes many edits at once.
+        """
+        is_quiet = self.loaded.recent_ads <= MAX_AWAITED_ADS
         with suppress(Unavailable, InputError):
             await self._follow_ledger()
-            await self._follow_ads()
+            if is_quiet or not self._editing.locked():
+                await self._follow_ads(may_index=is_quiet)
 
     async def open_token(self, token: str) -> OpenedToken | None:
         if opened := self.codec.open(token):
@@ -211,6 +218,6 @@ class Worker:
             raise Unavailable("The ledger does not answer.") from None
 
 
-async def _catch_up(loaded: LoadedDeployment) -> None:
-    if update := await asyncio.to_thread(loaded.prepare):
+async def _catch_up(loaded: LoadedDeployment, may_index: bool = True) -> None:
+    if update := await asyncio.to_thread(loaded.prepare, may_index):
         loaded.apply(update)
