@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 import adrank
-from adrank.catalog import product_editing
+from adrank.catalog import feeds, product_editing
 from adrank.catalog.feeds import FeedOptions, sync_feed
 from adrank.core.errors import InputError
 from adrank.io.schema import ReadOptions
@@ -86,12 +86,19 @@ def test_a_seller_is_never_served_for_free(shop):
 
 def test_many_new_titles_are_indexed_by_the_supervisor(shop, monkeypatch):
     monkeypatch.setattr(product_editing, "MAX_LIVE_REWORDINGS", 0)
-    monkeypatch.setattr(supervisor, "REST_SECONDS", 1_000)
-    sync(shop, [row.replace("Desk", "Reading").replace("80,in_stock", "80,out_of_stock") for row in ROWS])
-    assert (shop.rank(query="lamp")[0]["title"], shown(shop, "boots")) == ("Desk lamp", [])
-    monkeypatch.setattr(supervisor, "REST_SECONDS", 0)
-    shop.settle()
+    sync(shop, [row.replace("Desk", "Reading") for row in ROWS])
     assert shop.rank(query="lamp")[0]["title"] == "Reading lamp"
+
+
+def test_what_an_interrupted_sync_wrote_is_served(shop, monkeypatch):
+    monkeypatch.setattr(feeds, "PRODUCTS_A_TRANSACTION", 1)
+    monkeypatch.setattr(feeds, "record_change", None)
+    with pytest.raises(TypeError):
+        sync(shop, [row.replace("boots", "shoes").replace("lamp,,,", "light,,,") for row in ROWS])
+    shop.settle()
+    shop.now += supervisor.SYNC_SECONDS + 1
+    shop.settle()
+    assert shop.rank(query="light")[0]["title"] == "Desk light"
 
 
 def test_a_request_may_name_a_variant_or_a_product_without_an_ad(shop):

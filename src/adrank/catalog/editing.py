@@ -27,7 +27,7 @@ from adrank.catalog.campaigns import (
 from adrank.catalog.ids import CampaignId
 from adrank.catalog.moves import Move
 from adrank.catalog.product_ads import set_products
-from adrank.catalog.product_editing import ProductWriter
+from adrank.catalog.product_editing import remove_products
 from adrank.catalog.products import list_products
 from adrank.catalog.terms import CAMPAIGN_COLUMNS
 from adrank.catalog.versions import features_of, save_versions
@@ -206,7 +206,7 @@ def delete_advertiser(transaction: Transaction, store: AdStore, advertiser_id: s
     campaigns = list_campaigns(transaction, advertiser_id)
     save_campaigns(transaction, [replace(campaign, removed=True) for campaign in campaigns])
     _remove_ads_matching(transaction, store, {"advertiser_id": advertiser_id}, now)
-    ProductWriter(store).delete(transaction, list_products(transaction, advertiser_id, "", None), now)
+    remove_products(transaction, store, list_products(transaction, advertiser_id, "", None), now)
 
 
 def _remove_ads_matching(transaction: Transaction, store: AdStore, query: AdQuery, now: float) -> None:

@@ -4,8 +4,9 @@ All checks come before the first write. The writing is done in short transaction
 for it, and a sync that is interrupted is completed by the next.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
@@ -69,36 +70,21 @@ class FeedReport(NamedTuple):
 
 
 def sync_feed(state: State, path: Path, reading: ReadOptions, options: FeedOptions, now: float) -> FeedReport:
-    store = AdStore(state)
-    feed = read_feed(path, reading)
-    check_names_used(reading, feed.frame.headers, FEED_SCHEMAS)
-    rows = _as_stored(feed, options)
-    sync = _FeedSync(store, feed._replace(products=rows), options, now)
-    with store.database.reading() as reader:
-        changed, missing = sync.compare(reader)
-        records = list(sync.records(changed))
-        sync.check_owners(reader, records)
-    for batch in batched(records, PRODUCTS_A_TRANSACTION, strict=False):
-        with store.database.writing() as transaction:
-            sync.save(transaction, batch)
-    for ids in batched(missing, PRODUCTS_A_TRANSACTION, strict=False):
-        with store.database.writing() as transaction:
-            sync.unlist(transaction, ids)
-    report = FeedReport(
-        products=rows.height,
-        in_stock=int(rows["in_stock"].sum()),
-        added=sync.added,
-        changed=sync.changed,
-        removed=len(missing),
-        left_alone=sync.left_alone,
-        reworded_ads=sync.writer.reworded_ads,
-    )
-    with store.database.writing() as transaction:
+    sync = _FeedSync(AdStore(state), _read(path, reading, options), options, now)
+    *steps, last_step = sync.plan()
+    for step in steps:
+        with state.database.writing() as transaction:
+            step(transaction)
+            sync.writer.pause(transaction)
+    with state.database.writing() as transaction:
+        last_step(transaction)
+        sync.writer.finish(transaction)
+        report = sync.report()
         subject = f"feed {sync.name}".strip()
         record_change(
             transaction, Change(now, COMMAND_LINE, "sync", subject, report._asdict(), sync.advertiser)
         )
-    _warn_of_surprises(rows, report, state.currency.code)
+    _warn_of_surprises(sync.feed.products, report, state.currency.code)
     return report
 
 
@@ -126,8 +112,10 @@ def _warn_of_surprises(rows: pl.DataFrame, report: FeedReport, currency: str) ->
         )
 
 
-def _as_stored(feed: Feed, options: FeedOptions) -> pl.DataFrame:
-    """Returns the feed's products with their advertisers, addresses, prefixed ids, and digests."""
+def _read(path: Path, reading: ReadOptions, options: FeedOptions) -> Feed:
+    """Returns a feed whose products have their advertisers, addresses, prefixed ids, and digests."""
+    feed = read_feed(path, reading)
+    check_names_used(reading, feed.frame.headers, FEED_SCHEMAS)
     rows = feed.products
     for name in {"advertiser_id", "url"}.difference(rows.columns):
         rows = rows.with_columns(pl.lit(None, pl.String).alias(name))
@@ -157,11 +145,12 @@ def _as_stored(feed: Feed, options: FeedOptions) -> pl.DataFrame:
         )
     # If a release of polars hashes otherwise, one sync only takes longer.
     hashes = rows.select(sorted(set(rows.columns) - {ROW})).hash_rows()
-    return rows.with_columns(digest=(hashes | 1).reinterpret(signed=True))
+    return feed._replace(products=rows.with_columns(digest=(hashes | 1).reinterpret(signed=True)))
 
 
 class _FeedSync:
     def __init__(self, store: AdStore, feed: Feed, options: FeedOptions, now: float) -> None:
+        self.database = store.database
         self.feed = feed
         self.options = options
         self.now = now
@@ -171,9 +160,35 @@ class _FeedSync:
         # If it is one advertiser's feed, another's may have the same name.
         self.advertiser = options.advertiser or only_advertiser
         self.name = options.name or self.advertiser or ""
-        self.added = self.changed = self.left_alone = 0
+        self.added = self.changed = self.removed = self.left_alone = 0
 
-    def compare(self, reader: Reader) -> tuple[pl.DataFrame, list[str]]:
+    def plan(self) -> list[Callable[[Transaction], None]]:
+        """Returns what each transaction has to write, or refuses the feed. There is at least one."""
+        with self.database.reading() as reader:
+            changed, missing = self._compare(reader)
+        records = list(self._records(changed))
+        with self.database.reading() as reader:
+            self._check_owners(reader, records)
+        saving = [
+            partial(self._save, batch) for batch in batched(records, PRODUCTS_A_TRANSACTION, strict=False)
+        ]
+        unlisting = [
+            partial(self._unlist, ids) for ids in batched(missing, PRODUCTS_A_TRANSACTION, strict=False)
+        ]
+        return [*saving, *unlisting] or [partial(self._save, ())]
+
+    def report(self) -> FeedReport:
+        return FeedReport(
+            products=self.feed.products.height,
+            in_stock=int(self.feed.products["in_stock"].sum()),
+            added=self.added,
+            changed=self.changed,
+            removed=self.removed,
+            left_alone=self.left_alone,
+            reworded_ads=len(self.writer.reworded),
+        )
+
+    def _compare(self, reader: Reader) -> tuple[pl.DataFrame, list[str]]:
         """Returns the rows that are new or have changed, and the ids that the feed no longer lists."""
         rows = self.feed.products
         before = self._listed(reader)
@@ -206,7 +221,7 @@ class _FeedSync:
         )
         return pl.DataFrame({"product_id": ids, "digest": digests.cast(pl.Int64)}).drop_nulls()
 
-    def records(self, rows: pl.DataFrame) -> Iterator[Product]:
+    def _records(self, rows: pl.DataFrame) -> Iterator[Product]:
         # In order of id, a transaction writes few pages.
         for part in rows.sort("product_id").iter_slices():
             fields = part.select(pl.selectors.by_name(*Details.__struct_fields__, require_all=False))
@@ -221,7 +236,7 @@ class _FeedSync:
                     raise InputError(f"{self.feed.place(product_id)}: {error}") from error
                 yield Product(product_id, advertiser, details, self.name, digest)
 
-    def check_owners(self, reader: Reader, records: list[Product]) -> None:
+    def _check_owners(self, reader: Reader, records: list[Product]) -> None:
         if foreign := foreign_name(reader, records):
             product, name = foreign
             raise InputError(
@@ -229,10 +244,10 @@ class _FeedSync:
                 "Keep this shop's ids apart with --prefix."
             )
 
-    def save(self, transaction: Transaction, records: tuple[Product, ...]) -> None:
+    def _save(self, records: tuple[Product, ...], transaction: Transaction) -> None:
         old = load_products(transaction, [product.id for product in records])
         # Another sync may have taken a name since they were checked.
-        self.check_owners(
+        self._check_owners(
             transaction, [product for product in records if not product.is_named_like(old.get(product.id))]
         )
         own = [product for product in records if product.id not in old or self._may_change(old[product.id])]
@@ -247,7 +262,7 @@ class _FeedSync:
         """A product that another feed has dropped may move to this one."""
         return product.feed == self.name or (product.feed is not None and product.digest is None)
 
-    def unlist(self, transaction: Transaction, ids: tuple[str, ...]) -> None:
+    def _unlist(self, ids: tuple[str, ...], transaction: Transaction) -> None:
         old = load_products(transaction, ids)
         dropped = [
             product._replace(details=replace(product.details, in_stock=False), digest=None)
@@ -255,3 +270,4 @@ class _FeedSync:
             if product.feed == self.name
         ]
         self.writer.save(transaction, dropped, old, self.now)
+        self.removed += len(dropped)

@@ -1,6 +1,5 @@
 """Changes products, and passes what has changed on to the ads that point to them."""
 
-import time
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -18,34 +17,51 @@ from adrank.catalog.products import (
     owners_of,
     save_products,
 )
-from adrank.catalog.versions import features_of, save_versions
+from adrank.catalog.versions import save_versions
 from adrank.core.errors import InputError
 from adrank.io.database.connection import Reader, Transaction
 from adrank.io.rows import TableRow
 
-# One writer has the workers index this many reworded ads themselves. The supervisor indexes any more.
+# Workers index this many reworded ads themselves. For more, the supervisor indexes all ads again.
 MAX_LIVE_REWORDINGS = 1_000
 # No row of a feed has it, so the next sync writes the product again.
 _EDITED_DIGEST = 0
+_STOCK = ["availability"]
 
 
 class StaleIndex(NamedTuple):
     """The last change of ads' text that workers were not told of. It needs a new index of all ads."""
 
     seq: int = 0
-    time: float = 0.0
+    is_final: bool = True  # False while its sync may reword more
 
 
 def stale_index(reader: Reader) -> StaleIndex:
     return msgspec.json.decode(reader.setting("stale_index") or "[]", type=StaleIndex)
 
 
+def _note_stale_index(transaction: Transaction, is_final: bool) -> None:
+    transaction.save_settings(stale_index=msgspec.json.encode(StaleIndex(transaction.seq, is_final)).decode())
+
+
 class ProductWriter:
-    """It may write in many transactions, and counts the ads that it has reworded in all of them."""
+    """Stock reaches ads at once, and text with `finish`. Any earlier transaction ends with `pause`."""
 
     def __init__(self, store: AdStore) -> None:
         self._store = store
-        self.reworded_ads = 0
+        self.reworded: set[str] = set()  # the ids of ads
+
+    def pause(self, transaction: Transaction) -> None:
+        """Has the new text indexed in the end, even if `finish` never comes."""
+        if self.reworded:
+            _note_stale_index(transaction, is_final=False)
+
+    def finish(self, transaction: Transaction) -> None:
+        if len(self.reworded) > MAX_LIVE_REWORDINGS:
+            _note_stale_index(transaction, is_final=True)
+        elif self.reworded:
+            save_ads(transaction, self._store.load(transaction, self.reworded), are_reworded=True)
+            transaction.note_catalog_change()
 
     def save(
         self, transaction: Transaction, new: Collection[Product], old: Mapping[str, Product], now: float
@@ -71,28 +87,18 @@ class ProductWriter:
         self, transaction: Transaction, ads: dict[str, StoredAd], before: dict[str, TableRow], now: float
     ) -> None:
         after = as_served(transaction, live_fields(ads))
-        stock = ["availability"]
-        restocked = {
-            ad_id: ads[ad_id] for ad_id in ads if before[ad_id].only(stock) != after[ad_id].only(stock)
-        }
-        reworded = {
-            ad_id: ads[ad_id] for ad_id in ads if before[ad_id].without(stock) != after[ad_id].without(stock)
-        }
-        outdated = {
-            ad_id: before[ad_id]
-            for ad_id in reworded
-            if features_of(before[ad_id]) != features_of(after[ad_id])
-        }
+        restocked = {}
+        outdated = {}
+        for ad_id, old in before.items():
+            new = after[ad_id]
+            if old.only(_STOCK) != new.only(_STOCK):
+                restocked[ad_id] = ads[ad_id]
+            if old.without(_STOCK) != new.without(_STOCK):
+                self.reworded.add(ad_id)
+                outdated[ad_id] = old
         save_versions(transaction, outdated, now)
-        save_ads(transaction, restocked, are_reworded=False)
-        self.reworded_ads += len(reworded)
-        if self.reworded_ads <= MAX_LIVE_REWORDINGS:
-            save_ads(transaction, reworded, are_reworded=True)
-        elif reworded:
-            transaction.save_settings(
-                stale_index=msgspec.json.encode(StaleIndex(transaction.seq, time.time())).decode()
-            )
-        if restocked or reworded:
+        if restocked:
+            save_ads(transaction, restocked, are_reworded=False)
             transaction.note_catalog_change()
 
 
@@ -133,5 +139,15 @@ def put_products(
         new.append(Product(product_id, advertiser, replace(product.details, **fields), product.feed, digest))
     if foreign := foreign_name(transaction, new):
         raise InputError(f"The id {foreign[1]!r} belongs to another advertiser. Choose another id.")
-    ProductWriter(store).save(transaction, new, old, now)
+    writer = ProductWriter(store)
+    writer.save(transaction, new, old, now)
+    writer.finish(transaction)
     return new
+
+
+def remove_products(
+    transaction: Transaction, store: AdStore, records: Collection[Product], now: float
+) -> None:
+    writer = ProductWriter(store)
+    writer.delete(transaction, records, now)
+    writer.finish(transaction)

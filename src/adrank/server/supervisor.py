@@ -41,7 +41,8 @@ MAX_EDITS = 50_000
 MAX_TEXT_EDITS = 2_000
 # A starter model knows only the words of the ads that it was made from, so it is remade after this share.
 STARTER_GROWTH = 0.1
-REST_SECONDS = 1
+# New text waits this long at most for the sync of its feed to end.
+SYNC_SECONDS = 60
 SUM_SECONDS = 2
 PRUNE_SECONDS = 60
 UNUSED_SECONDS = 60
@@ -61,6 +62,7 @@ class Supervisor:
         self.reporter = Reporter(StatusBoard(self.state), SUPERVISOR)
         self._handled_stamp = self._last_stamp = self._stamp()
         self._max_text_edits = MAX_TEXT_EDITS
+        self._fresh_at = 0.0  # when the index last had all of the feeds' text
         self._due: dict[str, float] = defaultdict(float)  # when each chore is done next
 
     def _stamp(self) -> tuple[int, ...]:
@@ -190,10 +192,13 @@ class Supervisor:
         self._remove_unused()
 
     def _needs_index(self, reader: Reader, deployed: Deployment) -> bool:
-        """Says whether the ads have changed too much since they were indexed. A sync may end first."""
+        """Says whether the ads have changed too much since they were indexed."""
         stale = stale_index(reader)
-        if stale.seq > deployed.seq:
-            return not stale.time <= time.time() < stale.time + REST_SECONDS
+        now = self.settings.clock()
+        if stale.seq <= deployed.seq:
+            self._fresh_at = now
+        elif stale.is_final or now > self._fresh_at + SYNC_SECONDS:
+            return True
         edited, reworded = count_edits(reader, deployed.seq)
         return edited > MAX_EDITS or reworded > self._max_text_edits
 

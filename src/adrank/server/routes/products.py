@@ -9,7 +9,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict
 
 from adrank.catalog.ids import check_id
-from adrank.catalog.product_editing import ProductWriter, put_products
+from adrank.catalog.product_editing import put_products, remove_products
 from adrank.catalog.products import Product, cleaned, find_products, list_products
 from adrank.core.errors import InputError, NotFound
 from adrank.core.money import from_micros, to_micros
@@ -127,7 +127,7 @@ async def delete_product(request: ApiRequest, id: FromPath[str]) -> None:
         product = _find(request, transaction, id)
         if product.id != path_id("product", id):
             raise InputError(f"This is a variant of {product.id!r}. Change that product's `variants`.")
-        ProductWriter(request.worker.store).delete(transaction, [product], request.now)
+        remove_products(transaction, request.worker.store, [product], request.now)
         return product
 
     await request.edit(remove, describe=lambda product: (product.advertiser or None, None))
