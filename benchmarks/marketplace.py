@@ -121,12 +121,15 @@ def feeds(data, folder, _):
 
 
 def wallets(data, folder, _):
-    """The same ads, with and without their campaigns' budgets and their sellers' balances."""
+    """The same ads of the same sellers, with and without campaigns, budgets and balances."""
     number = pl.int_range(2 * CAMPAIGNS)
     plain = pl.DataFrame({"title": titles(data, 2 * CAMPAIGNS)}).with_columns(
-        ad_id=number, bid=0.1 + number % 97 / 50, url=pl.lit("https://shop.example/")
+        ad_id=number,
+        advertiser_id=number // 20,
+        bid=0.1 + number % 97 / 50,
+        url=pl.lit("https://shop.example/"),
     )
-    funded = plain.with_columns(campaign_id=number // 2, advertiser_id=number // 20, daily_budget=1e4)
+    funded = plain.with_columns(campaign_id=number // 2, daily_budget=1e4)
     with ExitStack() as stack:
         servers = {}
         for name, ads in (("without", plain), ("with", funded)):

@@ -83,7 +83,7 @@ def search_inputs(model, query, floor):
     engine = model._engine
     batch = encode_requests(engine, [parse(engine, Request(query, floor=floor))], Conditions(0))
     inventory = model.artifact.inventory
-    accounts = AccountArrays(engine.accounts.campaigns.arrays, engine.accounts.advertisers.arrays)
+    accounts = AccountArrays(engine.accounts.campaigns.records, engine.accounts.advertisers.records)
     eligibility = Eligibility(inventory.rules, inventory.delivery, accounts, *batch.filters)
     return batch.tables.query.texts.analyzed, eligibility
 

@@ -9,10 +9,11 @@ import numpy as np
 from adrank.catalog.ids import advertiser_keys, campaign_keys
 from adrank.catalog.terms import AD_TERMS, CAMPAIGN_COLUMNS, CampaignTerms
 from adrank.core.kernels import kernel, leaf, signed
-from adrank.core.keyed import KeyedArrays, KeyedRecords
-from adrank.core.keys import keys_of, number_of
+from adrank.core.keyed import KeyedRecords, slot_for
+from adrank.core.keys import keys_of
 from adrank.core.money import NO_MONEY, UNLIMITED
 from adrank.core.packed import Packed, pack
+from adrank.core.prefetch import prefetch
 from adrank.core.ragged import owners_of
 from adrank.core.table import Table, is_missing
 from adrank.index.reserving import budget_left, reserve
@@ -113,8 +114,10 @@ def _rows_where(table: Table, column: str, is_chosen: Callable[[Any], bool]) -> 
 
 
 class AccountArrays(NamedTuple):
-    campaigns: KeyedArrays
-    advertisers: KeyedArrays
+    """The arrays of two `KeyedRecords`."""
+
+    campaigns: np.ndarray
+    advertisers: np.ndarray
 
 
 class Accounts:
@@ -155,19 +158,32 @@ class Accounts:
 
     def reserve(self, table: str, keys: np.ndarray, amounts: np.ndarray, now: float) -> np.ndarray:
         """See `reserving.reserve`."""
-        return reserve(*self.tables[table].arrays, keys, amounts, float(now))
+        return reserve(self.tables[table].records, keys, amounts, float(now))
 
     def start_day(self) -> None:
         self.campaigns.records["spent_today"] = 0
 
     def _pack(self) -> None:
-        self.packed = pack(AccountArrays(self.campaigns.arrays, self.advertisers.arrays))
+        self.packed = pack(AccountArrays(self.campaigns.records, self.advertisers.records))
 
 
 @leaf
-def record_number(table: KeyedArrays, keys: np.ndarray, ad: int) -> int:
-    """Returns where the record of an ad's campaign or advertiser is. -1 is the default record."""
-    return number_of(table.lookup, keys[ad]) if len(table.records) > 1 else -1
+def account_slot(records: np.ndarray, keys: np.ndarray, ad: int) -> np.uint64:
+    """Returns where the record of an ad's campaign or advertiser is."""
+    return slot_for(records, keys[ad]) if len(records) > 1 else np.uint64(0)
+
+
+@leaf
+def prefetch_accounts(delivery: Delivery, accounts: AccountArrays, ad: int) -> None:
+    """Asks for an ad's records, which lie far apart where there are many campaigns."""
+    for records, keys in (
+        (accounts.campaigns, delivery.campaigns),
+        (accounts.advertisers, delivery.advertisers),
+    ):
+        if len(records) > 1:
+            slot = signed(keys[ad] & np.uint64(len(records) - 1))
+            prefetch(records, slot)
+            prefetch(records, slot + 1)
 
 
 @leaf
@@ -175,7 +191,7 @@ def bid_of(delivery: Delivery, accounts: AccountArrays, ad: int) -> int:
     """Returns an ad's own bid, or else its campaign's, or else NO_MONEY."""
     if delivery.bids[ad] != NO_MONEY:
         return delivery.bids[ad]
-    return accounts.campaigns.records[record_number(accounts.campaigns, delivery.campaigns, ad)]["bid"]
+    return accounts.campaigns[account_slot(accounts.campaigns, delivery.campaigns, ad)]["bid"]
 
 
 @kernel
@@ -190,8 +206,8 @@ def offers(
     advertisers = np.empty(len(ads), np.uint64)
     for i in range(len(ads)):
         ad = signed(ads[i])
-        campaign = accounts.campaigns.records[record_number(accounts.campaigns, delivery.campaigns, ad)]
-        wallet = accounts.advertisers.records[record_number(accounts.advertisers, delivery.advertisers, ad)]
+        campaign = accounts.campaigns[account_slot(accounts.campaigns, delivery.campaigns, ad)]
+        wallet = accounts.advertisers[account_slot(accounts.advertisers, delivery.advertisers, ad)]
         full[i] = bid_of(delivery, accounts, ad)
         limited[i] = min(full[i], budget_left(campaign), budget_left(wallet))
         advertisers[i] = delivery.advertisers[ad]

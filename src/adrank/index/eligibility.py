@@ -16,8 +16,8 @@ from adrank.index.delivery import (
     UNAPPROVED,
     AccountArrays,
     Delivery,
+    account_slot,
     bid_of,
-    record_number,
 )
 from adrank.index.reserving import budget_left, is_all_reserved
 from adrank.index.rules import KEYWORDS, LAST_KEY, NEGATIVE, TARGETING, Rules
@@ -103,8 +103,8 @@ def refusal(eligibility: Eligibility, ad: int) -> int:
         return NOT_AN_AD if flags & REMOVED else AD_PAUSED
     if flags & (SOLD_OUT | UNAPPROVED):
         return NOT_APPROVED if flags & UNAPPROVED else OUT_OF_STOCK
-    campaign = accounts.campaigns.records[record_number(accounts.campaigns, delivery.campaigns, ad)]
-    advertiser = accounts.advertisers.records[record_number(accounts.advertisers, delivery.advertisers, ad)]
+    campaign = accounts.campaigns[account_slot(accounts.campaigns, delivery.campaigns, ad)]
+    advertiser = accounts.advertisers[account_slot(accounts.advertisers, delivery.advertisers, ad)]
     if campaign["paused"]:
         return CAMPAIGN_PAUSED
     if advertiser["paused"]:

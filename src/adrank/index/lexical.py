@@ -6,6 +6,7 @@ import numpy as np
 
 from adrank.core.kernels import kernel, leaf, signed
 from adrank.core.ragged import sort_start
+from adrank.index.delivery import prefetch_accounts
 from adrank.index.eligibility import ELIGIBLE, Eligibility, refusal
 from adrank.index.terms import ad_impacts
 from adrank.index.top import best_ads, collect, entry, new_buffer
@@ -19,6 +20,8 @@ USUAL_COUNT = 100
 # A weak word's postings are read through unless there are this many for each ad that is still in the running.
 SKIP_FROM = 48
 _PLACE_BITS = 20
+# The accounts of this many ads are asked for together, before they are read.
+_AHEAD = np.uint64(32)
 # The columns of a query's cursors. A bound is the most that a word and all weaker ones can add to a score.
 _WEIGHT, _NEXT, _END, _BOUND = range(4)
 
@@ -126,6 +129,10 @@ def _max_score(
             cursors[word, _NEXT] = start
         count = _drop_below(scores, touched, count, min_score)
         for i in range(count):
+            if i % _AHEAD == 0:
+                for slot in touched[i : min(i + _AHEAD, count)]:
+                    if scores[slot] >= bar >> 32:
+                        prefetch_accounts(eligibility.delivery, eligibility.accounts, base + slot)
             ad = base + touched[i]
             new = entry(scores[touched[i]], ad)
             scores[touched[i]] = 0

@@ -8,8 +8,9 @@ import numpy as np
 from adrank.core.kernels import kernel, signed
 from adrank.core.ragged import INDEX, group_by
 from adrank.core.threads import thread_map
+from adrank.index.delivery import prefetch_accounts
 from adrank.index.eligibility import ELIGIBLE, Eligibility, refusal
-from adrank.index.top import best_ads, collect, entry, new_buffer
+from adrank.index.top import ad_of, best_ads, collect, entry, new_buffer
 from adrank.text.embeddings import UNIT, dot, prefetch_row
 
 MIN_ADS_SCANNED = 2_000
@@ -75,12 +76,18 @@ def search_vectors(
         nearest &= 2**32 - 1
         distances[nearest] = _SCANNED
         refused = 0
+        near = np.empty(offsets[nearest + 1] - offsets[nearest], np.int64)
+        near_count = 0
         for i in range(offsets[nearest], offsets[nearest + 1]):
             prefetch_row(vectors, i + 16)
-            new = entry(dot(texts, text, vectors, i), members[i])
+            near[near_count] = entry(dot(texts, text, vectors, i), members[i])
+            if near[near_count] > bar:
+                prefetch_accounts(eligibility.delivery, eligibility.accounts, signed(members[i]))
+                near_count += 1
+        for new in near[:near_count]:
             if new <= bar:
                 continue
-            if refusal(eligibility, signed(members[i])) != ELIGIBLE:
+            if refusal(eligibility, ad_of(new)) != ELIGIBLE:
                 refused += 1
                 continue
             size, bar = collect(buffer, size, bar, new, count)

@@ -7,7 +7,7 @@ import numpy as np
 
 from adrank.billing.limits import ClickLimits
 from adrank.core.kernels import kernel, leaf
-from adrank.core.keys import number_of
+from adrank.core.keyed import slot_for
 
 # After this long, a token's chance of a click has fallen to 1 / e of what it was.
 FADE_SECONDS = 60.0
@@ -43,7 +43,6 @@ def _bring_up_to_date(account: np.void, now: float) -> None:
 
 @kernel
 def reserve(
-    lookup: tuple[np.ndarray, np.ndarray],
     records: np.ndarray,
     keys: np.ndarray,
     amounts: np.ndarray,
@@ -53,9 +52,8 @@ def reserve(
     large = np.empty_like(keys)
     count = 0
     for i in range(len(keys)):
-        number = number_of(lookup, keys[i])
-        if number >= 0:
-            account = records[number]
+        account = records[slot_for(records, keys[i])]
+        if account["key"]:
             _bring_up_to_date(account, now)
             before = account["reserved_here"]
             account["reserved_here"] += amounts[i]
@@ -66,17 +64,16 @@ def reserve(
 
 @kernel
 def set_reserved_elsewhere(
-    lookup: tuple[np.ndarray, np.ndarray],
     records: np.ndarray,
     keys: np.ndarray,
     amounts: np.ndarray,
     now: float,
 ) -> None:
     for i in range(len(keys)):
-        number = number_of(lookup, keys[i])
-        if number >= 0:
-            _bring_up_to_date(records[number], now)
-            records[number]["reserved_elsewhere"] = amounts[i]
+        account = records[slot_for(records, keys[i])]
+        if account["key"]:
+            _bring_up_to_date(account, now)
+            account["reserved_elsewhere"] = amounts[i]
 
 
 class BillableChances:

@@ -90,8 +90,8 @@ class SharedReservations:
                 sum(row.amount * fade(now - row.time) for row in self._others[table, key].values())
                 for key in keys
             ]
-            arrays = self._accounts.tables[table].arrays
-            set_reserved_elsewhere(*arrays, np.fromiter(keys, KEY), np.array(amounts), float(now))
+            records = self._accounts.tables[table].records
+            set_reserved_elsewhere(records, np.fromiter(keys, KEY), np.array(amounts), float(now))
         if now > self._forgotten_at + RESERVATION_SECONDS:
             self._forget_before(now - RESERVATION_SECONDS)
             self._forgotten_at = now

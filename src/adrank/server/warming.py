@@ -36,7 +36,7 @@ def warm(artifact: ModelArtifact) -> None:
     )
     amounts = np.array([fade(1.0)])
     engine.accounts.reserve("campaigns", campaigns, amounts, time.time())
-    set_reserved_elsewhere(*engine.accounts.campaigns.arrays, campaigns, amounts, time.time())
+    set_reserved_elsewhere(engine.accounts.campaigns.records, campaigns, amounts, time.time())
     requests = [
         Request(query="warm shoes wram", explain=True, why=[_AD_ID]),
         Request(query="warm", candidates=[_AD_ID], ads_per_advertiser=2),
