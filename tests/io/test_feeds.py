@@ -124,6 +124,7 @@ def test_a_woocommerce_export(read):
         (TSV.replace("007", "s-red"), "row 4: product_id 's-red' appears again"),
         (TSV.replace("https:", "javascript:"), "row 3: 'javascript:.* is no web address"),
         (TSV.replace("20,00", "free"), "row 3, column 'price'"),
+        (WOOCOMMERCE.replace("-1", "soon"), "row 7, column 'Published'"),
         (WOOCOMMERCE.replace("id:1", "id:9"), "row 2, column 'Parent'"),
         ("product_id,title\n", "no rows"),
     ],

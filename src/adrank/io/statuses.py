@@ -23,8 +23,8 @@ def is_active(status: str) -> bool | None:
     words = set(plain_name(status).split("_"))
     if words.intersection(_NOT_ACTIVE.split()):
         return False
-    # Some shops write -1 for a draft.
-    if status.strip() == "-1":
+    # Some shops write -1 for a draft, and a spreadsheet may show that as (1).
+    if status.strip() in ("-1", "−1", "1-", "(1)"):
         return False
     deciding_words = words.difference(_STATUS_QUALIFIERS.split())
     if deciding_words and deciding_words.issubset(_ACTIVE.split()):

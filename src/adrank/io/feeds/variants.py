@@ -50,6 +50,7 @@ class Rows:
         is_first = self[name].is_first_distinct()
         written = self[name].filter(is_first)
         bare = written.str.replace(_CURRENCY_CODE, "").str.strip_chars()
+        bare = bare.zip_with(bare.str.contains(r"\d").fill_null(False), written)
         amounts = self._cells(self.values.filter(is_first), name, bare).as_money()
         return self[name].replace_strict(written, amounts, return_dtype=pl.Int64)
 

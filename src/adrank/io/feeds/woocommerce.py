@@ -33,11 +33,11 @@ WOOCOMMERCE_SIGNS = ({"type"}, {"regular_price", "visibility_in_catalog"}, {"id"
 def woocommerce_variants(rows: Rows) -> pl.DataFrame:
     own_id = rows["id"].fill_null(rows["sku"])
     rows.cells("id").refuse(own_id.is_null(), "stands where an ID or a SKU is needed", "Export either.")
-    is_variation = rows["type"].str.contains(r"(?i)\bvariation\b")
+    has_parent = rows["parent"].is_not_null() & ~rows["type"].str.contains("(?i)simple")
+    is_variation = has_parent | rows["type"].str.contains("(?i)variation")
     product_id = _parent_ids(rows, own_id, is_variation).zip_with(is_variation, own_id)
     has_variations = own_id.is_in(product_id.filter(is_variation).implode()) & ~is_variation
-    # 0 is private, -1 a draft and 2 awaits review.
-    is_published = rows.answers("published", lambda word: bool(is_active(word)), remedy="")
+    is_published = rows.answers("published", _is_published, "Write 1, or -1 for a draft.")
     description = rows["description"].fill_null(rows["short_description"])
     texts = {
         "title": pl.lit(rows["title"]),
@@ -54,6 +54,11 @@ def woocommerce_variants(rows: Rows) -> pl.DataFrame:
         is_draft=~is_published & ~is_variation,
         **{name: pl.when(~is_variation).then(text) for name, text in texts.items()},
     )
+
+
+def _is_published(word: str) -> bool | None:
+    """0 is private, -1 is a draft, and 2 waits for review."""
+    return False if word == "2" else is_active(word)
 
 
 def _parent_ids(rows: Rows, own_id: pl.Series, is_variation: pl.Series) -> pl.Series:
