@@ -86,6 +86,11 @@ def test_an_atom_feed(read):
     ]
 
 
+def test_a_product_that_has_expired_is_out_of_stock(read):
+    products = read("id,expiration_date\n1,2020-01-01T00:00Z\n2,2999-01-01\n3,\n")
+    assert [product["in_stock"] for product in products.values()] == [False, True, True]
+
+
 def test_a_shopify_export(read):
     products = read(SHOPIFY)
     in_stock = {name: product["in_stock"] for name, product in products.items()}
@@ -126,6 +131,8 @@ def test_a_woocommerce_export(read):
         (TSV.replace("20,00", "free"), "row 3, column 'price'"),
         (WOOCOMMERCE.replace("-1", "soon"), "row 7, column 'Published'"),
         (WOOCOMMERCE.replace("id:1", "id:9"), "row 2, column 'Parent'"),
+        ("id,item_group_id,advertiser_id\n1,g,acme\n2,g,bolt\n", "row 3, .* another advertiser's product"),
+        ("product_id,availability\n1,in_stock\n2,", "row 3: it has fewer cells"),
         ("product_id,title\n", "no rows"),
     ],
 )

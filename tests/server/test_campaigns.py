@@ -142,7 +142,7 @@ def test_edits_are_served_and_kept_while_syncs_are_under_way(server, monkeypatch
     server.supervisor.step(server.now)
 
     def edit_meanwhile(_):
-        server.put("b", status="paused", campaign_frequency_cap=3)
+        server.put("b", status="paused", campaign_frequency_cap=3, review="rejected")
         assert "b" not in server.ids()
 
     monkeypatch.setattr("adrank.catalog.sync._Sync.check_urls", edit_meanwhile)
@@ -150,7 +150,7 @@ def test_edits_are_served_and_kept_while_syncs_are_under_way(server, monkeypatch
     assert server.put("a", bid=7)["campaign_frequency_cap"] == 3
     assert server.rank()[0]["bid"] == 7
     server.settle()
-    assert server.ids() == ["a"]
+    assert (server.ids(), server.put("b")["review"]) == (["a"], "rejected")
 
 
 def test_sync_leaves_what_was_set_on_a_campaign_and_a_pause(server):

@@ -3,7 +3,8 @@ import pytest
 
 import adrank
 from adrank.catalog import feeds, product_editing
-from adrank.catalog.feeds import FeedOptions, sync_feed
+from adrank.catalog.feed_options import FeedOptions
+from adrank.catalog.feeds import sync_feed
 from adrank.core.errors import InputError
 from adrank.io.schema import ReadOptions
 from adrank.server import supervisor
@@ -128,6 +129,17 @@ def test_a_feed_touches_only_its_own_products(shop, ledger):
     assert sync(shop, ROWS).changed == 1
     shop.call("DELETE", "products/lamp", 204)
     assert shop.seller.call("GET", CAMPAIGN)["products"] == ["boot"]
+
+
+def test_a_feed_of_several_advertisers_is_known_by_its_products(shop, tmp_path):
+    def load(*rows):
+        (tmp_path / "all.csv").write_text("\n".join(["product_id,advertiser_id,title", *rows]))
+        report = sync_feed(shop.state, tmp_path / "all.csv", ReadOptions(), FeedOptions(), shop.now)
+        return report.changed, report.removed
+
+    assert load("x1,x,Hat", "y1,y,Hat") == load("v1,v,Hat", "w1,w,Hat") == (0, 0)
+    assert load("x1,x,Cap") == (1, 1)
+    assert shop.call("GET", "products/y1")["availability"] == "out_of_stock"
 
 
 def test_a_feed_that_is_far_smaller_changes_nothing(shop):

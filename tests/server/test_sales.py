@@ -54,6 +54,8 @@ def test_items_go_to_their_own_clicks_and_to_the_clicks_day(market, ledger):
     click(market, "a1")
     click(market, "a2")
     market.now += 2 * DAY
+    # A variant that has sold out may leave the feed before its purchase is sent.
+    market.call("PUT", "products/a1", variants=["a1-large"])
     order = purchase("o1", {"a1-small": 10, "a1-large": 15, "a3": 4, "b1": 7})
     assert market.send_events(order, order) == ["accepted", "duplicate"]
     assert market.report("product", *SALES, "roas") == {"a1": [1, 50, 0, 50], "a2": [0, 0, 8, 0]}
@@ -89,6 +91,15 @@ def test_a_purchase_replaces_only_the_conversion_of_an_advertiser_that_it_credit
     assert market.report("advertiser", *SALES) == {"acme": [1, 100, 0], "bolt": [1, 100, 0]}
     market.send_events(purchase("o1", {"a1": 10}))
     assert market.report("advertiser", *SALES) == {"acme": [1, 20, 0], "bolt": [1, 100, 0]}
+
+
+def test_an_ad_that_only_shares_a_products_id_gets_none_of_its_sales(market):
+    market.put("a1", advertiser_id="bolt", title="Hat", bid=1)
+    market.put("own", advertiser_id="bolt", title="Scarf", bid=1)
+    click(market, "a1")
+    market.send("click", *market.rank(query="hat", user_id="u1"), *market.rank(query="scarf", user_id="u1"))
+    market.send_events(purchase("o1", {"a1": 10, "own": 1}))
+    assert market.report("ad", "sales") == {"a1": [0], "acme:c:a1": [20], "own": [2]}
 
 
 def test_a_credited_click_loses_its_sales(market):
@@ -213,12 +224,14 @@ def slow_attribution(clicks, purchases, refunds, conversions):
         returned = [
             item.item for refund in of_order for item in refund.items or () for _ in range(item.quantity)
         ]
-        for same in (lambda name: name, PRODUCTS.get):
-            for name in returned.copy():
-                if unit := next((unit for unit in units if same(unit.item) == same(name)), None):
-                    units.remove(unit)
-                    returned.remove(name)
-        if any(refund.items is None for refund in of_order):
+        bought = {item.item for item in order.items}
+        for name in sorted(returned, key=lambda name: name not in bought):
+            names = (
+                [name] if name in bought else [other for other in bought if PRODUCTS[other] == PRODUCTS[name]]
+            )
+            if unit := next((unit for unit in units if unit.item in names), None):
+                units.remove(unit)
+        if is_undone := any(refund.items is None for refund in of_order):
             units = []
         valid = [c for c in clicks if c.ticket.viewer == order.viewer and c.ticket.log_user]
         valid = [c for c in valid if 0 <= order.time - c.time <= 7 * DAY]
@@ -238,7 +251,7 @@ def slow_attribution(clicks, purchases, refunds, conversions):
         for conversion in conversions:
             if conversion.order == order.order and conversion.ticket.advertiser not in credited:
                 sums[conversion.ticket.ad, conversion.day][0] += 1
-                sums[conversion.ticket.ad, conversion.day][1] += conversion.value / 10**6
+                sums[conversion.ticket.ad, conversion.day][1] += 0 if is_undone else conversion.value / 10**6
     return {key: values for key, values in sums.items() if any(values)}
 
 

@@ -1,9 +1,12 @@
 import re
 
+import polars as pl
 import pytest
 
 from adrank.core.errors import InputError
+from adrank.io.schema import ReadOptions
 from adrank.io.state import State
+from adrank.server.operations import sync_file
 
 PUBLIC = {"GET /health", "GET /v1/click/{token}", "GET /v1/impression/{token}"}
 CAMPAIGN = "/v1/advertisers/{advertiser_id}/campaigns/{campaign_id}"
@@ -80,6 +83,7 @@ def test_a_seller_writes_only_its_own_fields_and_products(market):
     acme.call("GET", "advertisers/acme/campaigns/c", 404)
     acme.call("PUT", "ads/new", 404, product_id="bolt-1")
     acme.call("PUT", "ads/bolt:c:bolt-1", 400, title="Taken first")
+    acme.call("PUT", "advertisers/acme/campaigns/" + "😀" * 65, 400)
 
 
 def test_an_id_never_passes_to_another_seller(market):
@@ -151,3 +155,38 @@ def test_the_currency_is_set_once(tmp_path):
     for folder, code, message in (("a", "USD", "is in JPY"), ("b", "dollars", "not known")):
         with pytest.raises(InputError, match=message):
             State.prepare(tmp_path / folder, None, None, code)
+
+
+def test_a_new_ad_cannot_get_round_the_rejection_of_its_product(market):
+    market.put("acme-1", review="rejected")
+    market.acme.call("DELETE", "ads/acme-1", 204)
+    assert market.acme.put("again", product_id="acme-1")["review"] == "pending"
+    market.acme.call("PUT", "advertisers/acme/campaigns/c", products=["acme-1"], bid=1)
+    assert market.why("acme:c:acme-1") == "not approved"
+    market.put("again", review="approved")
+    assert market.acme.put("third", product_id="acme-1")["review"] == "approved"
+
+
+def test_a_table_neither_approves_a_sellers_address_nor_undoes_its_deletion(market):
+    table = pl.DataFrame({"ad_id": ["t", "u"], "advertiser_id": "acme", "title": "Hat", "bid": 1.0})
+    sync_file(market.state, table, ReadOptions())
+    market.acme.put("t", url="https://unseen.example/")
+    market.acme.call("DELETE", "ads/u", 204)
+    with pytest.raises(InputError, match="without giving its url"):
+        sync_file(market.state, table.with_columns(review=pl.lit("approved")), ReadOptions())
+    with pytest.raises(InputError, match="'u' belongs to an ad of 'acme'"):
+        sync_file(market.state, table.with_columns(advertiser_id=pl.lit("bolt")), ReadOptions())
+    assert sync_file(market.state, table, ReadOptions()).left_alone == 1
+    market.settle()
+    assert not market.ids(query="hat")
+
+
+def test_an_approval_is_of_the_text_that_was_read(market, ledger):
+    market.acme.put("acme-1", url="https://first.example/")
+    market.call("GET", "ads?review=pending")
+    market.acme.put("acme-1", url="https://second.example/")
+    for _ in range(2):
+        assert "edited since you read it" in market.call("PUT", "ads/acme-1", 409, review="approved")
+    market.call("GET", "ads/acme-1")
+    market.put("acme-1", review="approved")
+    assert market.why("acme-1") == "shown"

@@ -82,7 +82,9 @@ class PurchasedItem(NamedTuple):
     item: str  # the id of a product or of a variant
     quantity: float
     price: int  # of one
-    advertiser: str = ""  # that of an ad for it, which counts if the catalog has none
+    # These count in turn, if the catalog does not say whose the product is.
+    advertiser: str = ""  # as the event gives it
+    likely_advertiser: str = ""  # that of an ad for it
 
 
 class Purchase(Struct):

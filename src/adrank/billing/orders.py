@@ -1,4 +1,4 @@
-"""An order, and which clicks its items are credited to. The result is the same however events arrive.
+"""An order, and which clicks its items are attributed to. The result is the same however events arrive.
 
 The ledger stores an `Order` as JSON, so its fields are part of the ledger's format.
 """
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from adrank.billing.events import Owners, RefundedItem
+from adrank.catalog.ids import STAND_IN
 
 
 class UserClick(NamedTuple):
@@ -27,11 +28,20 @@ class Line(Struct, omit_defaults=True):
     advertiser: str  # "" if it is not known
     quantity: float
     price: int  # of one
-    click: UserClick | None = None  # that it is credited to
+    # Whether `advertiser` is only that of some ad for the product, which others may sell too.
+    is_guess: bool = False
+    click: UserClick | None = None  # that it is attributed to
 
     def is_advertised_by(self, click: UserClick) -> bool:
-        """An ad without a product is its own."""
-        return (click.owners.product or click.owners.ad) in (self.product, self.item)
+        """Says whether a click was on an ad for this product. Another advertiser's may only share its id."""
+        owners = click.owners
+        has_its_advertiser = self.advertiser in ("", owners.advertiser) or owners.advertiser.startswith(
+            STAND_IN
+        )
+        if owners.product:
+            return owners.product in (self.product, self.item) and (has_its_advertiser or self.is_guess)
+        # In a table without `ad_id`, an ad's id is its product's.
+        return owners.ad in (self.product, self.item) and has_its_advertiser
 
 
 class Conversion(Struct):
@@ -60,8 +70,8 @@ class Order(Struct, omit_defaults=True):
     refunds: dict[str, list[RefundedItem] | None] = {}  # by id; None gives back all of the order
     conversions: list[Conversion] = []
 
-    def credit(self, clicks: Sequence[UserClick], time: float, window: float) -> None:
-        """Credits each line to the last click on its product, or else on its advertiser, before `time`."""
+    def attribute(self, clicks: Sequence[UserClick], time: float, window: float) -> None:
+        """Gives each line to the last click on its product, or else on its advertiser, before `time`."""
         # A time in whole seconds may have been rounded down to just before its click.
         is_whole = float(time).is_integer()
         in_window = [
@@ -69,10 +79,14 @@ class Order(Struct, omit_defaults=True):
             for click in clicks
             if time - window <= click.time and (click.time < time + 1 if is_whole else click.time <= time)
         ]
+        by_name = defaultdict(list)
+        last_by_advertiser = {}
+        for click in sorted(in_window):
+            by_name[click.owners.product or click.owners.ad].append(click)
+            last_by_advertiser[click.owners.advertiser] = click
         for line in self.lines:
-            on_product = [click for click in in_window if line.is_advertised_by(click)]
-            on_advertiser = [click for click in in_window if click.owners.advertiser == line.advertiser]
-            line.click = max(on_product or on_advertiser, default=None)
+            on_product = filter(line.is_advertised_by, by_name[line.product] + by_name[line.item])
+            line.click = max(on_product, default=last_by_advertiser.get(line.advertiser))
 
     def replaces(self, conversion: Conversion) -> bool:
         advertiser = conversion.owners.advertiser
@@ -92,11 +106,17 @@ class Order(Struct, omit_defaults=True):
                 yield Sale(line.click.owners, halo_sales=amount)
         for conversion in self.conversions:
             if not self.replaces(conversion):
-                yield Sale(conversion.owners, orders=1, sales=conversion.value)
+                yield Sale(
+                    conversion.owners, orders=1, sales=0 if self._is_all_refunded else conversion.value
+                )
+
+    @property
+    def _is_all_refunded(self) -> bool:
+        return None in self.refunds.values()
 
     def _kept_quantities(self) -> list[float]:
-        """A refund comes off the lines with its very id first, and then off its product's other variants."""
-        if None in self.refunds.values():
+        """A refund comes off the lines with its very id. If there is none, it comes off its product's."""
+        if self._is_all_refunded:
             return [0.0] * len(self.lines)
         kept = [line.quantity for line in self.lines]
         refunded: dict[tuple[str, str], float] = defaultdict(float)
@@ -118,5 +138,6 @@ class Order(Struct, omit_defaults=True):
         for item_id, product_id in refunded:
             take_off((item_id, product_id), by_item[item_id])
         for item_id, product_id in refunded:
-            take_off((item_id, product_id), by_product[product_id])
+            if not by_item[item_id]:
+                take_off((item_id, product_id), by_product[product_id])
         return kept

@@ -15,6 +15,7 @@ from adrank.billing.events import (
     Event,
     Owners,
     Purchase,
+    PurchasedItem,
     Refund,
     RefundedItem,
     Result,
@@ -60,7 +61,7 @@ class SalesBook:
     """Takes the clicks, purchases, refunds and conversions of one transaction, in any order."""
 
     def __init__(self, transaction: Transaction, window: float, events: Collection[AnyEvent] = ()) -> None:
-        """`window` is how long after a click a purchase is credited to it. `events` are those to come."""
+        """`window` is how long after a click a purchase is attributed to it. `events` are those to come."""
         self._transaction = transaction
         self._window = window
         order_ids = {event.order for event in events} - {""}
@@ -108,15 +109,22 @@ class SalesBook:
             return Result("rejected", "future")
         stored.time = purchase.time
         stored.viewer = purchase.viewer or None
-        for item in purchase.items:
-            line = Line(item.item, item.item, item.advertiser, item.quantity, item.price)
-            if product := self._products.get(item.item):
-                line.product = product.id
-                line.advertiser = product.advertiser or item.advertiser
-            stored.order.lines.append(line)
+        stored.order.lines = list(map(self._line, purchase.items))
         self._changed.add(purchase.order)
         self._purchased.add(purchase.order)
         return ACCEPTED
+
+    def _line(self, item: PurchasedItem) -> Line:
+        product = self._products.get(item.item)
+        advertiser = (product.advertiser if product else "") or item.advertiser
+        return Line(
+            item=item.item,
+            product=product.id if product else item.item,
+            advertiser=advertiser or item.likely_advertiser,
+            quantity=item.quantity,
+            price=item.price,
+            is_guess=not advertiser,
+        )
 
     def add_refund(self, refund: Refund) -> Result:
         refunds = self._orders[refund.order].order.refunds
@@ -132,11 +140,11 @@ class SalesBook:
         product = self._products.get(item.item)
         return item._replace(product=product.id if product else item.item)
 
-    def _needs_credit(self, order_id: str, viewer: int | None) -> bool:
+    def _needs_attribution(self, order_id: str, viewer: int | None) -> bool:
         return order_id in self._purchased or viewer in self._clickers
 
     def write(self) -> list[Sale]:
-        """Credits anew each order that may have changed, and returns what that adds to the totals."""
+        """Attributes anew each order that may have changed, and returns what that adds to the totals."""
         transaction = self._transaction
         transaction.insert(user_clicks, self._new_clicks)
         self._load(orders_of(transaction, self._clickers))
@@ -144,10 +152,10 @@ class SalesBook:
         rows = []
         sales: list[Sale] = []
         for order_id, stored in self._orders.items():
-            credited = [line.click for line in stored.order.lines]
-            if stored.time is not None and self._needs_credit(order_id, stored.viewer):
-                stored.order.credit(clicks.get(stored.viewer or 0, []), stored.time, self._window)
-            if order_id in self._changed or credited != [line.click for line in stored.order.lines]:
+            before = [line.click for line in stored.order.lines]
+            if stored.time is not None and self._needs_attribution(order_id, stored.viewer):
+                stored.order.attribute(clicks.get(stored.viewer or 0, []), stored.time, self._window)
+            if order_id in self._changed or before != [line.click for line in stored.order.lines]:
                 fields = msgspec.json.encode(stored.order)
                 rows.append(
                     {"order_id": order_id, "viewer": stored.viewer, "time": stored.time, "fields": fields}

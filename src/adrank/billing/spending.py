@@ -152,7 +152,8 @@ def _report_row(names: dict[str, str], sums: Sums) -> dict[str, Any]:
     row: dict[str, Any] = {}
     for group in filter(GROUPS.__contains__, names):
         name = names[group].removeprefix(STAND_IN)
-        row[GROUPS[group]] = name or None if group in ("product", "query") else name
+        is_missing = not name and group in ("product", "query")
+        row[GROUPS[group]] = None if is_missing else name
     row |= {name: sums[name] / MICROS if name in _MONEY else sums[name] for name in REPORTED_SUMS}
     row["orders"] = row["conversions"]
     row["sales"] = row["conversion_value"]

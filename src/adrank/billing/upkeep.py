@@ -70,8 +70,8 @@ def prune(database: Database, now: float, first_open_day: str, log_start: float,
     is_settled = orders.c.viewer.is_not(None) & (orders.c.time < now - LATE_SECONDS)
     settled = select(orders.c.order_id).where(is_settled).limit(PRUNED_AT_ONCE).correlate(None)
     with database.writing() as transaction:
+        forgotten = transaction.run(orders.update().where(orders.c.order_id.in_(settled)).values(viewer=None))
         removed = [
-            transaction.run(orders.update().where(orders.c.order_id.in_(settled)).values(viewer=None)),
             _remove_some(transaction, seen, seen.c.expires < now),
             _remove_some(transaction, tallies, tallies.c.expires < now),
             _remove_some(transaction, reservations, reservations.c.time < now - RESERVATION_SECONDS),
@@ -79,10 +79,10 @@ def prune(database: Database, now: float, first_open_day: str, log_start: float,
             _remove_some(transaction, views, views.c.day < first_open_day),
             _remove_some(transaction, retired, retired.c.expires < now),
         ]
-        if removed[0] < PRUNED_AT_ONCE:
+        if forgotten < PRUNED_AT_ONCE:
             is_old = user_clicks.c.time < now - LATE_SECONDS - window
             removed.append(_remove_some(transaction, user_clicks, is_old))
-    return max(removed) >= PRUNED_AT_ONCE
+    return max(forgotten, *removed) >= PRUNED_AT_ONCE
 
 
 def _remove_some(transaction: Transaction, table: Table, condition: ColumnElement[bool]) -> int:

@@ -15,7 +15,6 @@ from adrank.io.database.connection import Transaction
 from adrank.io.database.schema import transfers
 
 MAX_BALANCE = 1_000 * MAX_MONEY * MICROS
-_CHARGEBACK = re.compile(r"charge[ _-]?back", re.IGNORECASE)
 
 
 class Transfer(Struct):
@@ -27,6 +26,12 @@ class Transfer(Struct):
     balance: int = 0  # after it
     reason: str = ""
 
+    @property
+    def is_chargeback(self) -> bool:
+        """Only a reason that says so, and does not also speak of a refund, may leave a debt."""
+        reason = self.reason.lower()
+        return bool(re.search(r"charge[ _-]?back", reason)) and "refund" not in reason
+
 
 def book(transaction: Transaction, transfer: Transfer) -> Transfer:
     """Books a transfer once for its reference, and returns it as it was first booked."""
@@ -34,12 +39,12 @@ def book(transaction: Transaction, transfer: Transfer) -> Transfer:
     booked = select(transfers).filter_by(
         advertiser=transfer.advertiser, kind=transfer.kind, reference=transfer.reference
     )
-    for row in transaction.rows(booked):
-        return Transfer(**row._asdict())
+    if rows := transaction.rows(booked):
+        return Transfer(**rows[0]._asdict())
     transfer.balance = advertiser.balance + transfer.amount
     if abs(transfer.balance) > MAX_BALANCE:
         raise InputError(f"The balance would pass {MAX_BALANCE // MICROS:,}. Check the amount.")
-    if transfer.amount < 0 and transfer.balance < 0 and not _CHARGEBACK.search(transfer.reason):
+    if transfer.amount < 0 and transfer.balance < 0 and not transfer.is_chargeback:
         raise InputError(
             f"The balance is only {max(advertiser.balance, 0) / MICROS:.6f}, and a refund can take no more. "
             "If the payment was reversed, give the reason `chargeback`, which may leave a debt."

@@ -2,18 +2,20 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Mapping
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import batched
 from pathlib import Path
 
 import numpy as np
 from sqlalchemy import select
 
-from adrank.catalog.ads import Origin, StoredAd, as_served, live_fields
+from adrank.catalog.ad_owners import Origin
+from adrank.catalog.ads import StoredAd, as_served, live_fields
 from adrank.catalog.campaigns import campaigns_since
 from adrank.catalog.ids import campaign_keys, keys_of_campaigns
 from adrank.catalog.products import find_products
-from adrank.core.keys import KeyIndex, key_of, keys_of
+from adrank.core.keys import KeyIndex, key_of, keys_of, rows_by_key
+from adrank.core.ragged import take_runs
 from adrank.core.table import Table
 from adrank.io import container
 from adrank.io.atomic import replacing
@@ -51,6 +53,16 @@ class _WholeTable:
         if column not in self._keys:
             self._keys[column] = self.ads.table.first_keys(column)
         return self._keys[column]
+
+    @cached_property
+    def _by_product(self) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
+        keys = self.keys("product_id")
+        return rows_by_key(np.flatnonzero(keys), keys)
+
+    def rows_for_products(self, names: Collection[str]) -> np.ndarray:
+        index, offsets, rows = self._by_product
+        numbers = index.find(keys_of(names))
+        return rows[take_runs(offsets, numbers[numbers >= 0])[1]]
 
     def rows_matching(self, query: AdQuery) -> np.ndarray:
         matches = np.ones(len(self.ads.table), bool)
@@ -130,8 +142,7 @@ class AdStore:
         ads = {row.ad: StoredAd.from_row(row) for row in reader.rows_among(_BY_PRODUCT, names)}
         whole = self._whole(reader)
         if names and whole.ads.table.has("product_id"):
-            rows = np.flatnonzero(np.isin(whole.keys("product_id"), keys_of(names)))
-            listed = rows_by_id(whole.ads.table, rows.tolist())
+            listed = rows_by_id(whole.ads.table, whole.rows_for_products(names).tolist())
             ads |= {ad_id: StoredAd(listed[ad_id]) for ad_id in _unedited(reader, listed)}
         return ads
 

@@ -3,19 +3,19 @@
 A served ad has the text and the stock of its product. Until it is approved, it has its last approved address.
 """
 
-from collections.abc import Mapping, Sequence
-from enum import StrEnum
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Row, bindparam, func, select, union
+from sqlalchemy import Row, bindparam, func, select
 
+from adrank.catalog.ad_owners import AdOwner, Origin, save_former_owners
 from adrank.catalog.products import Product, find_products
 from adrank.catalog.terms import AD_TERMS
 from adrank.catalog.versions import save_versions
 from adrank.core.calendar import DAY
 from adrank.io.database.connection import Reader, Transaction
-from adrank.io.database.schema import edits, former_ads, retired
+from adrank.io.database.schema import edits, retired
 from adrank.io.rows import TableRow
 from adrank.io.statuses import is_unapproved
 from adrank.io.stock import OUT_OF_STOCK
@@ -26,14 +26,6 @@ _IS_NEW = edits.c.seq > bindparam("seq")
 _SINCE = select(edits.c.ad, edits.c.fields, edits.c.origin, edits.c.text_seq).where(_IS_NEW)
 _COUNTS = select(func.count(), func.count().filter(edits.c.text_seq > bindparam("seq"))).where(_IS_NEW)
 _decode = msgspec.json.Decoder(TableRow).decode
-
-
-class Origin(StrEnum):
-    """Who made an ad. A table of ads replaces only the operator's."""
-
-    OPERATOR = ""
-    SELLER = "seller"
-    CAMPAIGN = "campaign"  # it is one of its campaign's `products`
 
 
 class StoredAd(NamedTuple):
@@ -87,20 +79,6 @@ def count_edits(reader: Reader, seq: int) -> tuple[int, int]:
     return edited, reworded
 
 
-def sellers_ad_ids(reader: Reader) -> Sequence[Row]:
-    """Returns the `ad` and the `advertiser` of each ad, live or removed, that is not the operator's."""
-    parts = (
-        select(table.c.ad, table.c.advertiser).where(table.c.origin != Origin.OPERATOR)
-        for table in (edits, former_ads)
-    )
-    return reader.rows(union(*parts))
-
-
-def former_owner(reader: Reader, ad_id: str) -> Row | None:
-    """Returns the `advertiser` and the `origin` of the ad that had this id, if one has been removed."""
-    return next(iter(reader.rows(select(former_ads).filter_by(ad=ad_id))), None)
-
-
 def save_ad(transaction: Transaction, ad_id: str, old: TableRow | None, new: StoredAd) -> None:
     is_reworded = old is None or new.fields is None or old.without(AD_TERMS) != new.fields.without(AD_TERMS)
     save_ads(transaction, {ad_id: new}, is_reworded)
@@ -129,9 +107,12 @@ def live_fields(ads: Mapping[str, StoredAd]) -> dict[str, TableRow]:
     return {ad_id: ad.fields for ad_id, ad in ads.items() if ad.fields}
 
 
-def remove_ads(transaction: Transaction, ads: Mapping[str, StoredAd], now: float) -> None:
-    of_sellers = {ad_id: ad.origin for ad_id, ad in ads.items() if ad.origin != Origin.OPERATOR}
-    retire(transaction, as_served(transaction, live_fields(ads)), now, of_sellers)
+def remove_ads(
+    transaction: Transaction, ads: Mapping[str, StoredAd], now: float, by_seller: bool = False
+) -> None:
+    """What a seller removes counts as the seller's, so that no table of ads brings it back."""
+    origins = {ad_id: Origin.SELLER if by_seller else ad.origin for ad_id, ad in ads.items()}
+    retire(transaction, as_served(transaction, live_fields(ads)), now, origins)
     save_ads(transaction, dict.fromkeys(ads, StoredAd(None)), are_reworded=False)
     transaction.note_catalog_change()
 
@@ -143,13 +124,9 @@ def retire(
     urls = {ad_id: ad.first("url") for ad_id, ad in ads.items()}
     rows = [{"ad": ad_id, "url": url, "expires": now + RETIRED_SECONDS} for ad_id, url in urls.items() if url]
     transaction.upsert(retired, rows)
-    owners = [
-        {
-            "ad": ad_id,
-            "advertiser": ad.first("advertiser_id") or "",
-            "origin": origins.get(ad_id, Origin.OPERATOR),
-        }
+    owners = {
+        ad_id: AdOwner(ad.first("advertiser_id") or "", origins.get(ad_id, Origin.OPERATOR))
         for ad_id, ad in ads.items()
-    ]
-    transaction.upsert(former_ads, owners)
+    }
+    save_former_owners(transaction, owners)
     save_versions(transaction, ads, now)

@@ -14,7 +14,6 @@ from adrank.io.database.schema import api_keys
 Role = Literal["admin", "backend", "advertiser"]
 # It lets a scanner find a key that has leaked.
 KEY_PREFIX = "adrank_"
-NO_SUCH_KEY = "There is no such key."
 _SINCE = select(api_keys).where(api_keys.c.seq > bindparam("seq"))
 
 
@@ -57,9 +56,9 @@ def revoke_keys(transaction: Transaction, **fields: str) -> None:
 
 
 def find_key(reader: Reader, key_id: str) -> ApiKey:
-    for row in reader.rows(select(api_keys).filter_by(id=key_id, revoked=False)):
-        return ApiKey.from_row(row)
-    raise NotFound(NO_SUCH_KEY)
+    if not (rows := reader.rows(select(api_keys).filter_by(id=key_id, revoked=False))):
+        raise NotFound("There is no such key.")
+    return ApiKey.from_row(rows[0])
 
 
 def list_keys(reader: Reader, advertiser: str | None, after: str, count: int) -> list[ApiKey]:

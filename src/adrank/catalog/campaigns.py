@@ -32,8 +32,8 @@ class Campaign(Struct):
     bid: int | None = None  # for its ads that have none
     # Whether any of its money was set on the campaign itself, and not by way of its ads.
     set_directly: bool = False
-    # Whether a seller made it, or its ads came from its `products`. Then no table of ads changes it.
-    by_seller: bool = False
+    # No table of ads changes a campaign that a seller made, or that has `products`.
+    is_left_alone: bool = False
     removed: bool = False
     # The campaign that took over its ads and its budget. Its tokens are billed against that one's.
     successor_advertiser: str | None = None

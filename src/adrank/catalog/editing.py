@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from adrank.catalog import sellers
+from adrank.catalog.ad_owners import AdOwner, Origin, former_owners
 from adrank.catalog.ad_store import AdQuery, AdStore
-from adrank.catalog.ads import Origin, StoredAd, as_served, former_owner, live_fields, remove_ads, save_ad
+from adrank.catalog.ads import StoredAd, as_served, live_fields, remove_ads, save_ad
 from adrank.catalog.advertisers import (
     Advertiser,
     add_advertisers,
@@ -24,18 +25,18 @@ from adrank.catalog.campaigns import (
     load_campaigns,
     save_campaigns,
 )
-from adrank.catalog.ids import CampaignId
+from adrank.catalog.ids import CampaignId, check_sellers_id
 from adrank.catalog.moves import Move
 from adrank.catalog.product_ads import set_products
 from adrank.catalog.product_editing import remove_products
 from adrank.catalog.products import list_products
+from adrank.catalog.review import take_verdict, with_approved_url
 from adrank.catalog.terms import CAMPAIGN_COLUMNS
 from adrank.catalog.versions import features_of, save_versions
 from adrank.core.errors import InputError, NotFound
 from adrank.core.money import MICROS
 from adrank.io.database.connection import Reader, Transaction
 from adrank.io.rows import TableRow
-from adrank.io.statuses import is_unapproved
 
 NO_SUCH_CAMPAIGN = "There is no such campaign."
 _OWNERS = ("advertiser_id", "campaign_id", "product_id")
@@ -71,18 +72,30 @@ def with_terms(reader: Reader, ads: dict[str, StoredAd]) -> dict[str, TableRow]:
     return {ad_id: ad.updated(terms.get(ids[ad_id], TableRow())) for ad_id, ad in rows.items()}
 
 
-def put_ad(
-    transaction: Transaction, store: AdStore, ad_id: str, changes: Changes, seller: str | None, now: float
-) -> TableRow:
+class AdEdit(NamedTuple):
+    changes: Changes
+    seller: str | None = None  # whose key makes it
+    has_statistics: bool = False  # whether a model that serves has seen the ad's id in its log
+
+
+def put_ad(transaction: Transaction, store: AdStore, ad_id: str, edit: AdEdit, now: float) -> TableRow:
     """Adds or changes an ad, and returns it with its campaign's terms. A budget becomes the campaign's."""
-    new_origin = Origin.SELLER if seller else Origin.OPERATOR
-    old, origin = find_ad(transaction, store, ad_id, seller) or StoredAd(None, new_origin)
+    changes = edit.changes
+    seller = edit.seller
+    stored = find_ad(transaction, store, ad_id, seller)
+    old = stored.fields if stored else None
     ad = (old or TableRow()).without(changes.named).updated(changes.values.without(CAMPAIGN_COLUMNS.values()))
+    if seller and not stored:
+        sellers.check_new_id(transaction, seller, ad_id, edit.has_statistics)
     if seller:
         ad = sellers.as_written_by(transaction, seller, old, ad)
-    _check_owners(transaction, ad_id, StoredAd(old, origin), ad)
+    origin = (
+        _origin_of_edited(ad_id, stored, ad) if stored else _origin_of_new(transaction, ad_id, ad, seller)
+    )
+    if "review" in changes.named:
+        take_verdict(transaction, ad_id, old, ad)
     if "approved_url" not in changes.named:
-        ad = _with_approved_url(old, ad)
+        ad = with_approved_url(old, ad)
     if ad != old:
         save_ad(transaction, ad_id, old, StoredAd(ad, origin))
     if old and features_of(ad) != features_of(old):
@@ -96,26 +109,20 @@ def put_ad(
     return ad.updated(campaign.terms())
 
 
-def _check_owners(reader: Reader, ad_id: str, old: StoredAd, ad: TableRow) -> None:
-    """An id that is or was a seller's stays that seller's, and a campaign's product stays what it is."""
-    advertiser = ad.first("advertiser_id")
-    if old.fields is None:
-        former = former_owner(reader, ad_id)
-        owner = former.advertiser if former and former.origin != Origin.OPERATOR else advertiser
-    else:
-        owner = advertiser if old.origin == Origin.OPERATOR else old.fields.first("advertiser_id")
-    if owner != advertiser:
-        raise InputError(f"This id belongs to an ad of {owner!r}, and statistics follow ids. Choose another.")
-    if old.fields and old.origin == Origin.CAMPAIGN and old.fields.only(_OWNERS) != ad.only(_OWNERS):
+def _origin_of_new(reader: Reader, ad_id: str, ad: TableRow, seller: str | None) -> Origin:
+    """An id that was a seller's stays that seller's, whoever uses it again."""
+    former = former_owners(reader, [ad_id]).get(ad_id, AdOwner("", Origin.OPERATOR))
+    former.check_given_to(ad.first("advertiser_id"), ad_id)
+    return Origin.SELLER if seller or former.origin != Origin.OPERATOR else Origin.OPERATOR
+
+
+def _origin_of_edited(ad_id: str, stored: StoredAd, ad: TableRow) -> Origin:
+    """The origin stays. A seller's ad keeps its advertiser, and a campaign's product stays what it is."""
+    old = stored.fields or TableRow()
+    AdOwner(old.first("advertiser_id") or "", stored.origin).check_given_to(ad.first("advertiser_id"), ad_id)
+    if stored.origin == Origin.CAMPAIGN and old.only(_OWNERS) != ad.only(_OWNERS):
         raise InputError("This ad is one of its campaign's `products`. Change that list instead.")
-
-
-def _with_approved_url(old: TableRow | None, ad: TableRow) -> TableRow:
-    """Only an ad that is not approved has one."""
-    if not is_unapproved(ad.first("review")):
-        return ad.without(["approved_url"])
-    was_approved = old is not None and not is_unapproved(old.first("review"))
-    return ad.with_label("approved_url", old.first("url")) if old and was_approved else ad
+    return stored.origin
 
 
 def _join_campaign(
@@ -140,7 +147,7 @@ def _join_campaign(
         move.carry_spend(transaction, is_last_ad=source.is_stand_in)
     # An ad without a campaign needs a record only for its terms.
     if campaign != (before or (Campaign(*target) if target.is_stand_in else None)):
-        campaign.by_seller |= by_seller and before is None
+        campaign.is_left_alone |= by_seller and before is None
         save_campaigns(transaction, [campaign])
     return campaign
 
@@ -151,7 +158,7 @@ def delete_ad(
     """Returns the ad as it was."""
     if (ad := find_ad(transaction, store, ad_id, seller)) is None:
         raise NotFound(sellers.NO_SUCH_AD)
-    remove_ads(transaction, {ad_id: ad}, now)
+    remove_ads(transaction, {ad_id: ad}, now, by_seller=bool(seller))
     return live_fields({ad_id: ad})[ad_id]
 
 
@@ -167,9 +174,11 @@ def put_campaign(
     """A campaign that was removed comes back with its terms and its spend, but without its ads."""
     add_advertisers(transaction, [campaign_id.advertiser], prepaid=True)
     known = load_campaigns(transaction, [campaign_id]).get(campaign_id)
+    if edit.by_seller and known is None:
+        check_sellers_id(campaign_id.campaign)
     campaign = (known or Campaign(*campaign_id)).revived().with_terms(edit.terms.values, edit.terms.named)
     campaign.set_directly |= any(CAMPAIGN_COLUMNS[field] in edit.terms.named for field in MONEY_FIELDS)
-    campaign.by_seller |= bool(edit.products) or (edit.by_seller and known is None)
+    campaign.is_left_alone |= bool(edit.products) or (edit.by_seller and known is None)
     save_campaigns(transaction, [campaign])
     if edit.products is not None:
         set_products(transaction, store, campaign_id, edit.products, now)
@@ -177,13 +186,15 @@ def put_campaign(
     return campaign
 
 
-def delete_campaign(transaction: Transaction, store: AdStore, campaign_id: CampaignId, now: float) -> None:
+def delete_campaign(
+    transaction: Transaction, store: AdStore, campaign_id: CampaignId, by_seller: bool, now: float
+) -> None:
     """Removes a campaign and its ads. It keeps its budget and its spend."""
     if (campaign := find_campaign(transaction, campaign_id)) is None:
         raise NotFound(NO_SUCH_CAMPAIGN)
     save_campaigns(transaction, [replace(campaign, removed=True)])
     owners = {"advertiser_id": campaign_id.advertiser, "campaign_id": campaign_id.campaign}
-    _remove_ads_matching(transaction, store, owners, now)
+    remove_ads(transaction, _ads_matching(transaction, store, owners), now, by_seller)
 
 
 def put_advertiser(transaction: Transaction, advertiser_id: str, fields: dict[str, Any]) -> Advertiser:
@@ -205,9 +216,9 @@ def delete_advertiser(transaction: Transaction, store: AdStore, advertiser_id: s
     revoke_keys(transaction, advertiser=advertiser_id)
     campaigns = list_campaigns(transaction, advertiser_id)
     save_campaigns(transaction, [replace(campaign, removed=True) for campaign in campaigns])
-    _remove_ads_matching(transaction, store, {"advertiser_id": advertiser_id}, now)
+    remove_ads(transaction, _ads_matching(transaction, store, {"advertiser_id": advertiser_id}), now)
     remove_products(transaction, store, list_products(transaction, advertiser_id, "", None), now)
 
 
-def _remove_ads_matching(transaction: Transaction, store: AdStore, query: AdQuery, now: float) -> None:
-    remove_ads(transaction, store.load(transaction, store.ids_matching(transaction, query)), now)
+def _ads_matching(reader: Reader, store: AdStore, query: AdQuery) -> dict[str, StoredAd]:
+    return store.load(reader, store.ids_matching(reader, query))

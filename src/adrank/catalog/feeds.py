@@ -4,13 +4,12 @@ All checks come before the first write. The writing is done in short transaction
 for it, and a sync that is interrupted is completed by the next.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
 
 import msgspec
 import polars as pl
@@ -19,44 +18,26 @@ from sqlalchemy import Text, cast, func, select
 
 from adrank.catalog.ad_store import AdStore
 from adrank.catalog.changes import COMMAND_LINE, Change, record_change
-from adrank.catalog.ids import check_id
+from adrank.catalog.feed_options import FeedOptions, read_with_options
 from adrank.catalog.product_editing import ProductWriter, foreign_name
 from adrank.catalog.products import Details, Product, cleaned, load_products
 from adrank.core.errors import InputError
 from adrank.core.progress import warn
 from adrank.io.database.connection import Reader, Transaction
 from adrank.io.database.schema import products
-from adrank.io.feeds.reading import FEED_SCHEMAS, Feed, read_feed
-from adrank.io.limits import MAX_ID_LENGTH
-from adrank.io.raw import ROW
-from adrank.io.schema import ReadOptions, check_names_used
+from adrank.io.feeds.reading import Feed
+from adrank.io.schema import ReadOptions
 from adrank.io.state import State
-from adrank.io.urls import destination
 
 PRODUCTS_A_TRANSACTION = 500
 # A feed is refused if it drops over half of its products, and at least this many.
 MIN_SUSPICIOUS_LOSS = 5
 # No id has this character.
 _SEPARATOR = "\n"
+# No name that is given can start like this.
+_UNNAMED = " with "
+_SAMPLE_PRODUCTS = 2_000
 _decode = msgspec.json.Decoder(Details).decode_lines
-
-
-@dataclass(frozen=True)
-class FeedOptions:
-    advertiser: str | None = None
-    name: str | None = None
-    prefix: str = ""
-    url: str | None = None  # for products that have none, with `{id}` for the id
-    force: bool = False
-
-    def __post_init__(self) -> None:
-        for thing, name in (("advertiser", self.advertiser), ("feed", self.name)):
-            if name is not None:
-                check_id(thing, name)
-        if self.url and not (destination(self.url) and "{id}" in self.url):
-            raise InputError(f"--url is {self.url!r}. Give one such as https://shop.example/products/{{id}}.")
-        if not self.prefix.isprintable() or self.prefix != self.prefix.lstrip():
-            raise InputError(f"--prefix is {self.prefix!r}. Give one such as acme-.")
 
 
 class FeedReport(NamedTuple):
@@ -70,7 +51,7 @@ class FeedReport(NamedTuple):
 
 
 def sync_feed(state: State, path: Path, reading: ReadOptions, options: FeedOptions, now: float) -> FeedReport:
-    sync = _FeedSync(AdStore(state), _read(path, reading, options), options, now)
+    sync = _FeedSync(AdStore(state), read_with_options(path, reading, options), options, now)
     *steps, last_step = sync.plan()
     for step in steps:
         with state.database.writing() as transaction:
@@ -80,7 +61,7 @@ def sync_feed(state: State, path: Path, reading: ReadOptions, options: FeedOptio
         last_step(transaction)
         sync.writer.finish(transaction)
         report = sync.report()
-        subject = f"feed {sync.name}".strip()
+        subject = f"feed {sync.name.strip()}"
         record_change(
             transaction, Change(now, COMMAND_LINE, "sync", subject, report._asdict(), sync.advertiser)
         )
@@ -112,40 +93,20 @@ def _warn_of_surprises(rows: pl.DataFrame, report: FeedReport, currency: str) ->
         )
 
 
-def _read(path: Path, reading: ReadOptions, options: FeedOptions) -> Feed:
-    """Returns a feed whose products have their advertisers, addresses, prefixed ids, and digests."""
-    feed = read_feed(path, reading)
-    check_names_used(reading, feed.frame.headers, FEED_SCHEMAS)
-    rows = feed.products
-    for name in {"advertiser_id", "url"}.difference(rows.columns):
-        rows = rows.with_columns(pl.lit(None, pl.String).alias(name))
-    if options.advertiser:
-        for product_id, other in (
-            rows.filter(pl.col("advertiser_id") != options.advertiser)["product_id", "advertiser_id"]
-            .head(1)
-            .rows()
-        ):
-            raise InputError(
-                f"{feed.place(product_id)}: its advertiser is {other!r}. Leave out --advertiser."
-            )
-    for product_id in rows["product_id"].filter(
-        rows["product_id"].str.len_chars() + len(options.prefix) > MAX_ID_LENGTH
-    ):
-        raise InputError(
-            f"{feed.place(product_id)}: with --prefix its id has over {MAX_ID_LENGTH} characters."
-        )
-    if template := destination(options.url):
-        urls = [template.replace("{id}", quote(product_id, safe="")) for product_id in rows["product_id"]]
-        rows = rows.with_columns(pl.col("url").fill_null(pl.Series(urls)))
-    rows = rows.with_columns(pl.col("advertiser_id").fill_null(options.advertiser or ""))
-    if options.prefix:
-        rows = rows.with_columns(
-            product_id=options.prefix + pl.col("product_id"),
-            variants=pl.col("variants").list.eval(options.prefix + pl.element()),
-        )
-    # If a release of polars hashes otherwise, one sync only takes longer.
-    hashes = rows.select(sorted(set(rows.columns) - {ROW})).hash_rows()
-    return feed._replace(products=rows.with_columns(digest=(hashes | 1).reinterpret(signed=True)))
+def _identity(reader: Reader, rows: pl.DataFrame, options: FeedOptions) -> tuple[str, str | None]:
+    """Returns the feed's name, and its advertiser if it is only one's.
+
+    A feed of several advertisers that was given no name is known again by its products.
+    """
+    if name := options.name or options.advertiser:
+        return name, options.advertiser
+    sample = rows["product_id"].gather_every(rows.height // _SAMPLE_PRODUCTS + 1).to_list()
+    feeds = Counter(product.feed or "" for product in load_products(reader, sample).values())
+    for name, _ in feeds.most_common():
+        if name.startswith(_UNNAMED):
+            return name, None
+    first, *others = rows["advertiser_id"].unique()
+    return (first, first) if first and not others else (_UNNAMED + sample[0], None)
 
 
 class _FeedSync:
@@ -155,11 +116,9 @@ class _FeedSync:
         self.options = options
         self.now = now
         self.writer = ProductWriter(store)
-        advertisers = feed.products["advertiser_id"].unique()
-        only_advertiser = advertisers.item() if len(advertisers) == 1 and not options.name else None
-        # If it is one advertiser's feed, another's may have the same name.
-        self.advertiser = options.advertiser or only_advertiser
-        self.name = options.name or self.advertiser or ""
+        with self.database.reading() as reader:
+            # If it is one advertiser's feed, another's may have the same name.
+            self.name, self.advertiser = _identity(reader, feed.products, options)
         self.added = self.changed = self.removed = self.left_alone = 0
 
     def plan(self) -> list[Callable[[Transaction], None]]:

@@ -8,7 +8,7 @@ import numpy as np
 from adrank.core.errors import InputError
 from adrank.core.keys import KEY, keys_of, mix
 from adrank.core.table import Table
-from adrank.io.limits import MAX_ID_LENGTH
+from adrank.io.limits import MAX_ID_BYTES, MAX_ID_LENGTH
 
 # An ad without a campaign or an advertiser stands in for it, under this prefix and its own id.
 STAND_IN = "\x1f"
@@ -77,3 +77,8 @@ def check_id(thing: str, text: str) -> str:
             f"The {thing}'s id is not valid. Give 1 to {MAX_ID_LENGTH} characters, with no outer spaces."
         )
     return text
+
+
+def check_sellers_id(text: str) -> None:
+    if len(text.encode()) > MAX_ID_BYTES:
+        raise InputError(f"The id {text[:40]!r}… has over {MAX_ID_BYTES} bytes. Give a shorter one.")

@@ -6,33 +6,33 @@ from urllib.parse import quote
 
 from sqlalchemy import select
 
+from adrank.catalog.ad_owners import Origin
 from adrank.catalog.ad_store import AdStore
-from adrank.catalog.ads import Origin, StoredAd, remove_ads, save_ads
+from adrank.catalog.ads import StoredAd, remove_ads, save_ads
 from adrank.catalog.campaigns import of_campaigns, rows_of_campaigns
 from adrank.catalog.ids import CampaignId
 from adrank.catalog.products import own_products
+from adrank.catalog.review import reviews_of_products
 from adrank.core.errors import InputError
-from adrank.io.database.connection import KEYS, Reader, Transaction
-from adrank.io.database.schema import edits, former_ads
-from adrank.io.limits import MAX_ID_LENGTH
+from adrank.io.database.connection import Reader, Transaction
+from adrank.io.database.schema import edits
+from adrank.io.limits import MAX_ID_BYTES
 from adrank.io.rows import TableRow
-from adrank.io.statuses import APPROVED
 
 MAX_CAMPAIGN_PRODUCTS = 10_000
 _OF_CAMPAIGNS = select(edits.c.advertiser, edits.c.campaign, edits.c.product, edits.c.ad).where(
     of_campaigns(edits), edits.c.origin == Origin.CAMPAIGN
 )
-_FORMER = select(former_ads).where(former_ads.c.ad.in_(KEYS))
 
 
 def ad_id_for(campaign: CampaignId, product_id: str) -> str:
     """Returns `advertiser:campaign:product`. One that is too long ends in a hash."""
     owners = (name.replace("%", quote("%")).replace(":", quote(":")) for name in campaign)
     ad_id = ":".join([*owners, product_id])
-    if len(ad_id) <= MAX_ID_LENGTH:
+    if len(ad_id.encode()) <= MAX_ID_BYTES:
         return ad_id
     ending = "::" + blake2b(ad_id.encode(), digest_size=16).hexdigest()
-    return ad_id[: MAX_ID_LENGTH - len(ending)] + ending
+    return ad_id.encode()[: MAX_ID_BYTES - len(ending)].decode(errors="ignore") + ending
 
 
 def is_reserved_id(ad_id: str) -> bool:
@@ -55,17 +55,18 @@ def set_products(
     ad_ids = products_of_campaigns(transaction, [campaign])[campaign]
     remove_ads(transaction, store.load(transaction, [ad_ids[gone] for gone in ad_ids.keys() - wanted]), now)
     new = {ad_id_for(campaign, product_id): product_id for product_id in wanted - ad_ids.keys()}
-    taken = [row.ad for row in transaction.rows_among(_FORMER, new) if row.advertiser != campaign.advertiser]
-    if taken := taken or list(store.load(transaction, new)):
-        raise InputError(f"The id {taken[0]!r} is another ad's. Give the campaign another id.")
-    save_ads(transaction, {ad_id: _ad(campaign, name) for ad_id, name in new.items()}, are_reworded=True)
+    if taken := store.load(transaction, new):
+        raise InputError(f"The id {min(taken)!r} is another ad's. Give the campaign another id.")
+    reviews = reviews_of_products(transaction, campaign.advertiser, new.values())
+    ads = {ad_id: _ad(campaign, product_id, reviews[product_id]) for ad_id, product_id in new.items()}
+    save_ads(transaction, ads, are_reworded=True)
 
 
-def _ad(campaign: CampaignId, product_id: str) -> StoredAd:
+def _ad(campaign: CampaignId, product_id: str, review: str) -> StoredAd:
     labels = {
         "advertiser_id": [campaign.advertiser],
         "campaign_id": [campaign.campaign],
         "product_id": [product_id],
-        "review": [APPROVED],
+        "review": [review],
     }
     return StoredAd(TableRow(labels), Origin.CAMPAIGN)

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from adrank.catalog.ad_owners import Origin
 from adrank.catalog.ad_store import AdStore
-from adrank.catalog.ads import Origin, StoredAd, as_served, live_fields, remove_ads, save_ads
+from adrank.catalog.ads import StoredAd, as_served, live_fields, remove_ads, save_ads
 from adrank.catalog.advertisers import add_advertisers
+from adrank.catalog.ids import check_sellers_id
 from adrank.catalog.products import (
     Details,
     Product,
@@ -66,7 +68,7 @@ class ProductWriter:
     def save(
         self, transaction: Transaction, new: Collection[Product], old: Mapping[str, Product], now: float
     ) -> None:
-        """`old` has those that were there."""
+        """Writes products, and updates their ads. `old` has the records of those that exist."""
         names = {name for product in new for name in _names_to_update(old.get(product.id), product)}
         ads = self._store.for_products(transaction, names)
         before = as_served(transaction, live_fields(ads))
@@ -80,7 +82,7 @@ class ProductWriter:
         kept = {ad_id: ad for ad_id, ad in ads.items() if ad.origin == Origin.OPERATOR}
         remove_ads(transaction, {ad_id: ads[ad_id] for ad_id in ads.keys() - kept.keys()}, now)
         before = as_served(transaction, live_fields(kept))
-        delete_products(transaction, records)
+        delete_products(transaction, [product.id for product in records])
         self._update_ads(transaction, kept, before, now)
 
     def _update_ads(
@@ -133,12 +135,15 @@ def put_products(
     new = []
     for product_id, named in changes.items():
         product = old.get(product_id) or Product(product_id, "", Details())
+        check_sellers_id(product_id)
         fields = dict(named)
         advertiser = fields.pop("advertiser", product.advertiser)
         digest = None if product.digest is None else _EDITED_DIGEST
         new.append(Product(product_id, advertiser, replace(product.details, **fields), product.feed, digest))
     if foreign := foreign_name(transaction, new):
-        raise InputError(f"The id {foreign[1]!r} belongs to another advertiser. Choose another id.")
+        raise InputError(
+            f"The id {foreign[1]!r} belongs to another advertiser. Choose another, or delete that product."
+        )
     writer = ProductWriter(store)
     writer.save(transaction, new, old, now)
     writer.finish(transaction)

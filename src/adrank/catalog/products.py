@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import Row, select
 
 from adrank.catalog.terms import FEED_BRAND
 from adrank.core.errors import NotFound
@@ -18,14 +18,18 @@ from adrank.text.pages import plain_text
 # Longer ones are cut.
 _MAX_LENGTHS = {"title": 500, "description": 5_000}
 _BY_ID = select(products).where(products.c.product.in_(KEYS))
-_BY_VARIANT = select(variants).where(variants.c.variant.in_(KEYS)).order_by(variants.c.product.desc())
+# Of the rows of one variant, the one that counts comes last.
+_BY_VARIANT = (
+    select(variants)
+    .where(variants.c.variant.in_(KEYS))
+    .order_by(variants.c.is_listed, variants.c.product.desc())
+)
 _OWNERS = select(products.c.product, products.c.advertiser).where(products.c.product.in_(KEYS))
 _VARIANT_OWNERS = (
     select(variants.c.variant, products.c.advertiser)
     .join(products, products.c.product == variants.c.product)
     .where(variants.c.variant.in_(KEYS))
 )
-_DELETE_VARIANT = variants.delete().filter_by(variant=bindparam("name"), product=bindparam("id"))
 
 
 class Details(Struct, omit_defaults=True):
@@ -92,7 +96,7 @@ def load_products(reader: Reader, ids: Collection[str]) -> dict[str, Product]:
 
 
 def products_of_variants(reader: Reader, names: Collection[str]) -> dict[str, str]:
-    """Returns the product's id for each of these that is a variant. Of several products, it is the first."""
+    """Returns the product's id for each of these that is or was a variant."""
     return {row.variant: row.product for row in reader.rows_among(_BY_VARIANT, names)}
 
 
@@ -126,7 +130,7 @@ def list_products(reader: Reader, advertiser: str | None, after: str, count: int
 
 
 def save_products(transaction: Transaction, new: Collection[Product], old: Mapping[str, Product]) -> None:
-    """`old` has those that were there."""
+    """Writes products and their variants. `old` has the records of those that exist."""
     rows = [
         {
             "product": product.id,
@@ -140,20 +144,17 @@ def save_products(transaction: Transaction, new: Collection[Product], old: Mappi
     transaction.upsert(products, rows)
     before = _variant_pairs(old[product.id] for product in new if product.id in old)
     after = _variant_pairs(new)
-    _delete_variants(transaction, before - after)
-    transaction.insert(variants, [{"variant": name, "product": id_} for name, id_ in sorted(after - before)])
+    changed = [
+        {"variant": name, "product": product_id, "is_listed": (name, product_id) in after}
+        for name, product_id in sorted(before ^ after)
+    ]
+    transaction.upsert(variants, changed)
 
 
-def delete_products(transaction: Transaction, records: Collection[Product]) -> None:
-    transaction.run_among(
-        products.delete().where(products.c.product.in_(KEYS)), [product.id for product in records]
-    )
-    _delete_variants(transaction, _variant_pairs(records))
+def delete_products(transaction: Transaction, ids: Collection[str]) -> None:
+    for table in (products, variants):
+        transaction.run_among(table.delete().where(table.c.product.in_(KEYS)), ids)
 
 
 def _variant_pairs(records: Iterable[Product]) -> set[tuple[str, str]]:
     return {(name, product.id) for product in records for name in product.details.variants}
-
-
-def _delete_variants(transaction: Transaction, pairs: set[tuple[str, str]]) -> None:
-    transaction.run_each(_DELETE_VARIANT, [{"name": name, "id": id_} for name, id_ in pairs])

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import select
 
+from adrank.catalog.ad_owners import Origin, sellers_ids
 from adrank.catalog.ad_store import AdStore, row_in, rows_by_id
-from adrank.catalog.ads import Origin, StoredAd, as_served, retire, save_ad, sellers_ad_ids, stored_since
+from adrank.catalog.ads import StoredAd, as_served, live_fields, retire, save_ad, stored_since
 from adrank.catalog.advertisers import add_advertisers, load_advertisers
 from adrank.catalog.campaigns import MONEY_FIELDS, Campaign, campaigns_since, save_campaigns
 from adrank.catalog.changes import COMMAND_LINE, Change, record_change
@@ -30,7 +31,7 @@ from adrank.io import container
 from adrank.io.database import schema
 from adrank.io.database.connection import Reader, Transaction
 from adrank.io.rows import StoredAds, TableRow
-from adrank.io.statuses import is_paused
+from adrank.io.statuses import is_paused, is_unapproved
 from adrank.io.urls import destination
 
 # What old ads leave behind is stored in short transactions.
@@ -78,6 +79,7 @@ def sync_ads(store: AdStore, ads: NewAds, force: bool, now: float) -> SyncReport
             sync.check_moves()
             sync.check_advertisers(reader)
             sync.check_urls()
+            sync.check_approvals()
     report = sync.report()
     for keep, rows in ((retire, sync.removed_rows()), (save_versions, sync.reworded_rows())):
         for old_ads in _in_batches(sync.old, rows):
@@ -94,17 +96,12 @@ def _in_batches(ads: Table, rows: np.ndarray) -> Iterator[dict[str, TableRow]]:
 
 
 def _without_sellers_ads(reader: Reader, ads: Table) -> Table:
-    """An export has them too. An id that is or was a seller's cannot go to another advertiser."""
-    owners = sellers_ad_ids(reader)
-    numbers = KeyIndex.from_keys(keys_of(owner.ad for owner in owners)).find(ads.keys)
-    is_kept = np.ones(len(ads), bool)
-    for row in np.flatnonzero(numbers >= 0).tolist():
-        owner = owners[numbers[row]]
-        if ads.text("advertiser_id", row) != owner.advertiser:
-            raise InputError(f"The id {owner.ad!r} belongs to an ad of {owner.advertiser!r}. Choose another.")
-        # Nor does an old export bring back an ad that its seller has deleted.
-        is_kept[row] = False
-    return ads if is_kept.all() else ads.take(np.flatnonzero(is_kept))
+    """Leaves out the ads that sellers have made or deleted, which an export may have."""
+    owners = sellers_ids(reader)
+    is_sellers = KeyIndex.from_keys(keys_of(owners)).find(ads.keys) >= 0
+    for row in np.flatnonzero(is_sellers).tolist():
+        owners[ads.ids[row]].check_given_to(ads.text("advertiser_id", row), ads.ids[row])
+    return ads.take(np.flatnonzero(~is_sellers)) if is_sellers.any() else ads
 
 
 class _Sync:
@@ -151,7 +148,7 @@ class _Sync:
 
     def _with_terms(self, record: Campaign | None, campaign_id: CampaignId) -> Campaign:
         campaign = (record or Campaign(*campaign_id)).revived()
-        if campaign.by_seller:
+        if campaign.is_left_alone:
             return campaign
         # Money that came with the ads goes with them. What was set on the campaign itself stays.
         columns = {*self.new.columns, *(() if campaign.set_directly else _MONEY_COLUMNS)}
@@ -218,6 +215,23 @@ class _Sync:
                 "so its clicks would lead nowhere. Correct it, or pass --force."
             )
 
+    def check_approvals(self) -> None:
+        """A table without addresses must not approve one that a seller has entered."""
+        if "url" in self.new.columns or "review" not in self.new.columns:
+            return
+        is_approved = np.array(
+            [not is_unapproved(review or None) for review in self.new.table.texts("review")]
+        )
+        reviews = self.old.texts("review")
+        for row in self.old_rows[(self.old_rows >= 0) & is_approved].tolist():
+            if is_unapproved(reviews[row] or None) and self.old.text("url", row) != self.old.text(
+                "approved_url", row
+            ):
+                raise InputError(
+                    f"The file approves the ad {self.old.ids[row]!r} without giving its url, which has not "
+                    "been reviewed. Add the column url, or pass --force."
+                )
+
     def check_money_columns(self) -> None:
         lost = []
         if (
@@ -283,10 +297,7 @@ class _Sync:
         transaction.insert(schema.inventory, [{"generation": generation, "ads": self.packed}])
         money_columns = " ".join(filter(self.new.table.has, sorted(_MONEY_COLUMNS)))
         transaction.save_settings(ads_checksum=self.checksum, money_columns=money_columns)
-        for ad_id, (edited, _) in late_edits.items() if "status" not in self.new.columns else ():
-            if edited and (ad := row_in(self.stored.table, ad_id)):
-                status = TableRow({"status": edited.labels["status"]} if "status" in edited.labels else {})
-                save_ad(transaction, ad_id, ad, StoredAd(ad.without(["status"]).updated(status)))
+        self._keep_late_edits(transaction, live_fields(late_edits))
         advertisers = self.stored.table.labels.get("advertiser_id")
         add_advertisers(transaction, set(advertisers.names.tolist() if advertisers else ()), prepaid=False)
         changed = [
@@ -297,3 +308,13 @@ class _Sync:
         for move in self.moves.values():
             is_last_ad = move.source.id not in self.campaigns and ways_out[move.source.id] == 1
             move.carry_spend(transaction, is_last_ad)
+
+    def _keep_late_edits(self, transaction: Transaction, edited: dict[str, TableRow]) -> None:
+        kept_columns = _KEPT_COLUMNS.difference(self.new.columns)
+        if "review" in self.new.columns:
+            # The table's approval is not one of an address that came after it.
+            kept_columns -= {"url", "approved_url"}
+        for ad_id, late in edited.items():
+            if ad := row_in(self.stored.table, ad_id):
+                kept = ad.without(kept_columns).updated(late.only(kept_columns))
+                save_ad(transaction, ad_id, ad, StoredAd(kept))

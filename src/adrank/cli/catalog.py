@@ -64,7 +64,8 @@ def sync_products(
     json: o.Json = False,
 ) -> None:
     """Load a feed. Its products that it no longer lists go out of stock."""
-    from adrank.catalog.feeds import FeedOptions, sync_feed
+    from adrank.catalog.feed_options import FeedOptions
+    from adrank.catalog.feeds import sync_feed
     from adrank.io.schema import read_options_from
 
     options = FeedOptions(advertiser=advertiser, name=name, prefix=prefix, url=url, force=force)

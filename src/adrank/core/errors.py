@@ -15,5 +15,9 @@ class Forbidden(InputError):
     """The caller's role may not do this."""
 
 
+class Conflict(InputError):
+    """The thing has changed since the caller read it."""
+
+
 class Unavailable(RuntimeError):
     """The disk or the database did not do what was asked. A later attempt may succeed."""

@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from adrank.core.kernels import kernel, leaf
 from adrank.core.prefetch import prefetch
+from adrank.core.ragged import INDEX, group_by
 
 KEY = np.uint64
 # The key of a blank value. It is never counted and never found.
@@ -87,6 +88,13 @@ class KeyIndex(Struct, dict=True):
     @cached_property
     def _views(self) -> tuple[memoryview, memoryview]:
         return self.keys.data, self.slots.data
+
+
+def rows_by_key(rows: np.ndarray, keys: np.ndarray) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
+    """Returns the distinct keys of some rows, where each key's rows start, and the rows in that order."""
+    index, numbers = KeyIndex.empty().extended(keys[rows])
+    offsets, order = group_by(numbers.astype(INDEX), len(index))
+    return index, offsets, rows[order]
 
 
 @leaf

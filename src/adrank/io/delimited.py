@@ -79,6 +79,7 @@ def read_csv(blocks: Iterator[tuple[str, str]], place: str, score: HeaderScore) 
             encoding=encoding,
             delimiter=delimiter,
             title_rows=title_rows,
+            ends_in_newline=text.endswith("\n"),
             cut_row=_cut_row(text, delimiter, top[header_index:], first_row + cells.height - 1),
         )
         first_row += cells.height

@@ -12,6 +12,8 @@ MAX_JSON_DEPTH = 32
 MAX_XML_DEPTH = 64
 # Of an id in a feed, or over HTTP.
 MAX_ID_LENGTH = 256
+# Of an id that a seller or its feed chooses. The ids of one row of totals must fit a key of PostgreSQL.
+MAX_ID_BYTES = 256
 # A compressed file may unpack to this many times its size, and to the allowance besides.
 MAX_EXPANSION = 100
 EXPANSION_ALLOWANCE = 16_000_000

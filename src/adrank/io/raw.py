@@ -26,6 +26,7 @@ class RawTable:
     rounded_numbers: list[float] = field(default_factory=list)  # those that a sheet could not hold exactly
     continued: bool = False  # whether it goes on from the last piece of its file
     cut_row: int | None = None  # its last row, if that seems to have been cut short
+    ends_in_newline: bool = True
 
     @property
     def headers(self) -> list[str]:

@@ -7,13 +7,14 @@ from adrank.io.schema import plain_name
 
 IN_STOCK = "in_stock"
 OUT_OF_STOCK = "out_of_stock"
-# Any table may say it in one of these columns. In the last two, "yes" means that there is none.
+# In these columns, "yes" means that there is none.
+_INVERTED_COLUMNS = ("out_of_stock", "sold_out")
+# Any table may give the stock in one of these.
 STOCK_COLUMNS = (
     *("availability", "available", "in_stock", "instock", "is_in_stock", "stock_status"),
     *("stock", "stock_quantity", "inventory", "inventory_quantity", "quantity"),
-    *("out_of_stock", "sold_out"),
+    *_INVERTED_COLUMNS,
 )
-_INVERTED_COLUMNS = STOCK_COLUMNS[-2:]
 _SELLABLE = (
     "instock available availablefororder preorder presale backorder onbackorder buildtoorder madetoorder "
     "limited limitedavailability limitedstock lowstock onlineonly"

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.core.keys import KeyIndex, key_of
+from adrank.core.keys import KeyIndex, key_of, rows_by_key
 from adrank.core.money import NO_MONEY
 from adrank.core.packed import pack
-from adrank.core.ragged import INDEX, group_by, take_runs
+from adrank.core.ragged import INDEX, take_runs
 from adrank.features.categories import subcategories
 from adrank.features.documents import ad_document
 from adrank.features.encoded import NOBODY
@@ -81,7 +81,7 @@ class Segment:
     @cached_property
     def _ads_without_bids(self) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
         rows = np.flatnonzero(self.delivery.bids[: len(self.ads)] == NO_MONEY)
-        return _grouped(rows, self.delivery.campaigns)
+        return rows_by_key(rows, self.delivery.campaigns)
 
     def rows_of_product(self, key: int) -> np.ndarray:
         products, offsets, rows = self._ads_by_product
@@ -90,7 +90,7 @@ class Segment:
 
     @cached_property
     def _ads_by_product(self) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
-        return _grouped(np.flatnonzero(self.delivery.products), self.delivery.products)
+        return rows_by_key(np.flatnonzero(self.delivery.products), self.delivery.products)
 
     @cached_property
     def subcategories(self) -> dict[int, list[int]]:
@@ -105,13 +105,6 @@ class Segment:
             self._repriced_buffer = np.resize(self.repriced, 2 * count)
         self._repriced_buffer[len(self.repriced) : count] = rows
         self.repriced = self._repriced_buffer[:count]
-
-
-def _grouped(rows: np.ndarray, keys: np.ndarray) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
-    """Returns the distinct keys of some rows, where each key's rows start, and the rows in that order."""
-    index, numbers = KeyIndex.empty().extended(keys[rows])
-    offsets, order = group_by(numbers.astype(INDEX), len(index))
-    return index, offsets, rows[order]
 
 
 class RecentAds(NamedTuple):

@@ -131,7 +131,7 @@ def _description() -> dict[str, Any]:
     config = OpenAPIConfig(title="adrank", version=version("adrank"), components=key)
     description = _framework(openapi_config=config).openapi_schema.to_schema()
     problem = {
-        "description": "A problem: 400 or 413 for bad input, 401, 403, 404, or 503 to send it again",
+        "description": "A problem: 400 or 413 for bad input, 401, 403, 404, 409, or 503 to send it again",
         "content": {"application/json": {"schema": msgspec.json.schema(Problem)["$defs"]["Problem"]}},
     }
     for operations in description["paths"].values():

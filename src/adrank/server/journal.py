@@ -16,6 +16,7 @@ from adrank.decision.request import DEFAULT_SLOTS, Decision, Id, Page, Request, 
 from adrank.decision.trace import Trace
 from adrank.events.log import LoggedAd, LoggedDecision, LoggedPage, Record
 from adrank.features.encoding import plain_query
+from adrank.io.limits import MAX_ID_BYTES
 from adrank.server.screening import is_bot
 from adrank.server.settings import MAX_REPORTED_QUERY, MAX_SERVED_CANDIDATES, MAX_SERVED_SLOTS
 
@@ -148,6 +149,7 @@ class BatchJournal:
         is_anonymous = not (viewer or record.address or record.bot)
         query = plain_query(record.query.replace("\0", " "))
         for ad, of_ad in zip(decision.ads, terms, strict=True):
+            product = ad.product_id or ""
             ticket = Ticket(
                 decision=decision_id,
                 position=ad.position,
@@ -166,7 +168,7 @@ class BatchJournal:
                 total_budget=of_ad.total_budget,
                 issuer=self._worker.issuer,
                 expected_clicks=self._forecast.add(ad.ad_id, ad.ctr, record.time) if is_anonymous else 0.0,
-                product=ad.product_id or "",
+                product=product if len(product.encode()) <= MAX_ID_BYTES else "",
                 query=query if len(query) <= MAX_REPORTED_QUERY else "",
                 log_user=log_user,
             )

@@ -20,6 +20,7 @@ _HEADER = struct.Struct(">BH")
 _NUMBERS = struct.Struct(">16sHdqfqI?")
 # Format 2 has these next. Then comes JSON with four names, and in format 2 three further fields.
 _FURTHER_NUMBERS = struct.Struct(">qqqIf")
+_OWNER_NAMES = 4
 _TAG_SIZE = 16
 _PADDING = 24
 
@@ -66,8 +67,10 @@ class TokenCodec:
             return None
         further = _FURTHER_NUMBERS.unpack_from(plain, _NUMBERS.size) if version > 1 else ()
         names = msgspec.json.decode(plain[_NUMBERS.size + (_FURTHER_NUMBERS.size if further else 0) :])
+        owners = names[:_OWNER_NAMES]
+        for_sales = names[_OWNER_NAMES:]
         # These parts have the fields in the order of `Ticket`.
-        ticket = Ticket(*_NUMBERS.unpack_from(plain), *names[:4], *further, *names[4:])
+        ticket = Ticket(*_NUMBERS.unpack_from(plain), *owners, *further, *for_sales)
         return OpenedToken(ticket, self._secrets.keys[key].revoked)
 
     def pseudonym(self, kind: str, name: str) -> int:

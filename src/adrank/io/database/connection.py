@@ -104,17 +104,14 @@ class Transaction(Reader):
         """Returns how many rows it changed."""
         return self._write(statement, parameters)
 
-    def run_each(self, statement: Executable, rows: Sequence[Mapping[str, Any]]) -> None:
-        if rows:
-            self._write(statement, rows)
-
     def run_among(self, statement: Executable, keys: Collection[Any], **parameters: Any) -> None:
         """Runs a statement that has the expanding parameter `keys`, for any number of keys."""
         for part in batched(keys, KEYS_A_STATEMENT, strict=False):
             self.run(statement, keys=part, **parameters)
 
     def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        self.run_each(table.insert(), rows)
+        if rows:
+            self._write(table.insert(), rows)
 
     def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]], summed: Collection[str] = ()) -> None:
         """Inserts rows. Where a key is there, the `summed` columns are added to and the others are set."""

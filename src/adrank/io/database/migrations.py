@@ -86,7 +86,7 @@ def _insert(connection: Connection, table: sql.Table, rows: list[dict[str, Any]]
 
 
 def _copy_totals(connection: Connection) -> None:
-    """They also say whose each ad has been."""
+    """Fills the new totals, and notes from them whose each ad has been."""
     old = sql.table("totals_1", *map(sql.column, _OWNERS_1 + _SUMS_1))
     owners = [old.c[name] for name in _OWNERS_1]
     sums = sql.select(*owners, sql.literal(""), *(sql.func.sum(old.c[name]) for name in _SUMS_1))
@@ -224,7 +224,7 @@ def _split(campaign: str, heirs: list[str], budget: Any, spend: dict[str, int]) 
     common = blank | {
         "campaign": campaign,
         "set_directly": False,
-        "by_seller": False,
+        "is_left_alone": False,
         "removed": False,
         "seq": 0,
     }

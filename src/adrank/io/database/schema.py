@@ -49,7 +49,7 @@ edits = Table(
     Column("fields", LargeBinary),  # null for an ad that was deleted
     _needed("seq", BigInteger),
     _needed("text_seq", BigInteger, "0"),  # the last edit after which the ad had to be indexed again
-    _needed("origin", Text, ""),  # see `catalog.ads.Origin`
+    _needed("origin", Text, ""),  # see `catalog.ad_owners.Origin`
     # Copies of four of its fields, to find it by.
     *(Column(name, Text) for name in ("advertiser", "campaign", "product", "review")),
     Index("edits_seq", "seq"),
@@ -89,7 +89,7 @@ campaigns = _followed(
     Column("frequency_cap", BigInteger),
     Column("bid", BigInteger),
     _needed("set_directly", Boolean),
-    _needed("by_seller", Boolean),
+    _needed("is_left_alone", Boolean),
     _needed("removed", Boolean),
     Column("successor_advertiser", Text),
     Column("successor_campaign", Text),
@@ -109,7 +109,20 @@ products = Table(
     Index("products_advertiser", "advertiser", "product"),
     Index("products_feed", "feed", "advertiser", "digest", "product"),
 )
-variants = Table("variants", metadata, _key("variant"), _key("product"), sqlite_with_rowid=False)
+variants = Table(
+    "variants",
+    metadata,
+    _key("variant"),
+    _key("product", _ID),
+    # A variant that its product no longer lists stays, because its purchase may come later.
+    _needed("is_listed", Boolean),
+    Index("variants_product", "product"),
+    sqlite_with_rowid=False,
+)
+# A hash of what each ad that waits for review said when the operator last read it.
+read_ads = Table("read_ads", metadata, _key("ad"), _needed("digest", LargeBinary))
+# Products whose ads the operator has not approved, although those had no text of their own.
+held_products = Table("held_products", metadata, _key("advertiser"), _key("product"))
 api_keys = _followed(
     "api_keys",
     _key("id"),

@@ -2,14 +2,14 @@
 
 import polars as pl
 
-from adrank.io.feeds.variants import Rows, ids_in
+from adrank.io.feeds.variants import Rows, has_passed, ids_in
 from adrank.io.raw import ROW
 from adrank.io.schema import Schema
 from adrank.io.stock import STOCK_COLUMNS
 
 _TEXTS = (
     *("title", "description", "url", "image_url", "brand", "currency", "status", "published"),
-    *("price", "sale_price", "sale_price_effective_date", "google_product_category"),
+    *("price", "sale_price", "sale_price_effective_date", "google_product_category", "expiration_date"),
 )
 _SYNONYMS = {
     "product_id": "id item_id / offer_id listing_id / sku",
@@ -50,7 +50,7 @@ def merchant_variants(rows: Rows) -> pl.DataFrame:
         price=rows.price_today(*days),
         currency=rows.currency("price").fill_null(rows["currency"].str.to_uppercase()),
         # A variant that is a draft leaves the others for sale.
-        in_stock=in_stock & ~rows.is_draft(),
+        in_stock=in_stock & ~rows.is_draft() & ~has_passed(rows["expiration_date"]),
         is_draft=pl.lit(False),
     )
     # A product takes its title and its link from the first variant that can be sold.

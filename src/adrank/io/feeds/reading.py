@@ -17,14 +17,16 @@ from adrank.io.feeds.woocommerce import WOOCOMMERCE, WOOCOMMERCE_SIGNS, woocomme
 from adrank.io.feeds.xml import is_xml, read_items
 from adrank.io.files import read_raw
 from adrank.io.frames import Frame, header_score, understand
-from adrank.io.limits import MAX_ID_LENGTH
+from adrank.io.limits import MAX_ID_BYTES
 from adrank.io.raw import ROW, RawTable
 from adrank.io.schema import LOG, ReadOptions, Schema, candidates_for, plain_name
+from adrank.io.stock import STOCK_COLUMNS
 from adrank.io.urls import destination
 
 _XML_ELEMENTS = (
     *("id", "item_group_id", "title", "description", "link", "image_link", "brand", "availability"),
     *("price", "sale_price", "sale_price_effective_date", "product_type", "google_product_category"),
+    "expiration_date",
 )
 _PLAIN_ADDRESS = r"^https?://[\w.-]+(?:[/?#][^\p{C}]*)?$"
 # A table with one of these is about ads or their clicks, although it may have a price or an availability.
@@ -63,14 +65,11 @@ def read_feed(path: Path, options: ReadOptions) -> Feed:
     table = _only_table(path, options)
     layout = _layout_of(table.headers)
     frame = understand([table], layout.schema, options)
-    if frame.values[ROW][-1] == table.cut_row:
-        raise InputError(
-            f"{frame.place(frame.rows - 1)}: it has fewer cells than the header, so the file is cut short. "
-            "Fetch or export it again."
-        )
+    _check_end(frame, table)
     rows = Rows(frame, table)
     if layout is _TABLE:
         checks.id_is_unique(frame)
+        _check_groups(rows)
     _check_ids(rows, layout.schema)
     variants = layout.variants(rows)
     feed = Feed(frame, merged(variants))
@@ -104,12 +103,35 @@ def _layout_of(headers: list[str]) -> Layout:
     return next((layout for layout in shops if all(names & signs for signs in layout.signs)), _TABLE)
 
 
+def _check_end(frame: Frame, table: RawTable) -> None:
+    """Refuses a last row that lacks cells, or that stops just before its stock, where a blank means some."""
+    last_columns = [name for name, header in frame.files[0]["columns"].items() if header == table.headers[-1]]
+    stock = [frame.values[name] for name in last_columns if name in STOCK_COLUMNS]
+    lacks_stock = any(column[-1] is None and 1 == column.null_count() < frame.rows for column in stock)
+    if frame.values[ROW][-1] == table.cut_row or (lacks_stock and not table.ends_in_newline):
+        raise InputError(
+            f"{frame.place(frame.rows - 1)}: it has fewer cells than the header, so the file is cut short. "
+            "Fetch or export it again."
+        )
+
+
 def _check_ids(rows: Rows, schema: Schema) -> None:
     for name in rows.values.columns:
         if schema.kinds.get(name) == "id":
-            is_wrong = (rows[name].str.len_chars() > MAX_ID_LENGTH) | rows[name].str.contains(r"\p{Cc}")
-            remedy = f"Give {MAX_ID_LENGTH} characters at most, on one line."
+            is_wrong = (rows[name].str.len_bytes() > MAX_ID_BYTES) | rows[name].str.contains(r"\p{Cc}")
+            remedy = f"Give {MAX_ID_BYTES} bytes at most, on one line."
             rows.cells(name).refuse(is_wrong, "is no id", remedy)
+
+
+def _check_groups(rows: Rows) -> None:
+    if "item_group_id" in rows.values and "advertiser_id" in rows.values:
+        advertiser = pl.col("advertiser_id")
+        product = pl.coalesce("item_group_id", "product_id")
+        differs = rows.values.select(
+            advertiser != advertiser.first(ignore_nulls=True).over(product)
+        ).to_series()
+        remedy = "Give each advertiser's products ids of their own."
+        rows.cells("advertiser_id").refuse(differs, "has a variant of another advertiser's product", remedy)
 
 
 def _with_web_addresses(feed: Feed) -> pl.DataFrame:

@@ -42,11 +42,11 @@ def shopify_variants(rows: Rows) -> pl.DataFrame:
     is_variant = pl.any_horizontal(rows[name].is_not_null() for name in ("title", "price", "sku", "option"))
     categories = ids_in(rows["product_category"].replace("Uncategorized", None), rows["type"])
     return rows.variants(
+        product_id=rows["product_id"],
         # An apostrophe keeps a spreadsheet from taking a SKU for a number.
         variants=ids_in(rows["sku"].str.strip_prefix("'"), rows["variant_id"]),
         categories=pl.when(categories.list.len() > 0).then(categories),
         price=rows.price("price"),
         in_stock=pl.when(is_variant).then(has_units | is_untracked | sells_on),
         is_draft=rows.is_draft(),
-        product_id=pl.col("product_id"),
     )

@@ -63,7 +63,7 @@ class Rows:
         """Returns the sale price between two days, either of which may be blank, and otherwise the price."""
         today = date.today().isoformat()
         has_started = (first_day.str.extract(_DAY, 0) <= today).fill_null(True)
-        has_ended = (last_day.str.extract(_DAY, 0) < today).fill_null(False)
+        has_ended = has_passed(last_day)
         sale_price = self.price("sale_price")
         # Some feeds write 0 where there is no sale.
         is_on_sale = has_started & ~has_ended & (sale_price > 0).fill_null(False)
@@ -90,6 +90,10 @@ class Rows:
         """Returns these columns, with ROW and those of FIELDS that need no change."""
         changed = self.values.with_columns(**columns)
         return changed.select(pl.selectors.by_name(ROW, *{*FIELDS, *columns}, require_all=False))
+
+
+def has_passed(last_day: pl.Series) -> pl.Series:
+    return (last_day.str.extract(_DAY, 0) < date.today().isoformat()).fill_null(False)
 
 
 def ids_in(*columns: pl.Series) -> pl.Expr:

@@ -9,10 +9,11 @@ from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, JSONBody, QueryParameter
 
 from adrank.catalog import editing, sellers
+from adrank.catalog.review import note_reading
 from adrank.core.errors import NotFound
 from adrank.core.keys import keys_of
 from adrank.decision.request import as_id
-from adrank.io.database.connection import Reader, Transaction
+from adrank.io.database.connection import Reader
 from adrank.io.rows import TableRow
 from adrank.io.schema import ADS, DEFAULT_KINDS, ColumnKind
 from adrank.server.access import advertiser_for
@@ -56,12 +57,12 @@ async def list_ads(
     wanted = {"advertiser_id": advertiser_for(request.caller, advertiser_id), "review": review}
     query = {column: value for column, value in wanted.items() if value}
 
-    def read_page(reader: Reader) -> dict[str, Any]:
+    def read_page(reader: Reader) -> tuple[dict[str, TableRow], str | None]:
         ids = store.ids_matching(reader, query, after, limit + 1)
-        ads = editing.with_terms(reader, store.load(reader, ids[:limit]))
-        return {"ads": _written(request, ads), "next": next_cursor(ids, limit)}
+        return editing.with_terms(reader, store.load(reader, ids[:limit])), next_cursor(ids, limit)
 
-    return await request.read(read_page)
+    ads, cursor = await request.read(read_page)
+    return {"ads": await _shown(request, ads), "next": cursor}
 
 
 @get(_AD_PATH, summary="Read an ad", responses=_AN_AD)
@@ -73,7 +74,7 @@ async def get_ad(request: ApiRequest, id: FromPath[str]) -> dict[str, Any]:
             raise NotFound(sellers.NO_SUCH_AD)
         return editing.with_terms(reader, {ad_id: ad})
 
-    return _written(request, await request.read(read))[0]
+    return (await _shown(request, await request.read(read)))[0]
 
 
 @put(_AD_PATH, summary="Add an ad, or change the given fields", responses=_AN_AD)
@@ -84,25 +85,23 @@ async def put_ad(request: ApiRequest, id: FromPath[str], data: JSONBody[Ad]) -> 
     # `data` has only the fields that every ad may have, and cannot tell null from a field that is left out.
     fields = decode_body(await request.body(), dict[str, Any])
     check_same_id("ad_id", fields.pop("ad_id", None), ad_id)
+    has_statistics = False
     if seller:
-        await request.read(lambda reader: editing.find_ad(reader, worker.store, ad_id, seller))
         if as_id(fields.get("advertiser_id")) == seller:
             del fields["advertiser_id"]
         sellers.check_writable(fields)
+        has_statistics = any(
+            engine.impressions_of(keys_of([ad_id])).any() for engine in worker.loaded.engines
+        )
     changes = await asyncio.to_thread(
         read_changes, fields, _feature_kinds(worker), worker.state.calendar.zone
     )
-    has_statistics = any(
-        engine.impressions_of(keys_of([ad_id])).any() for engine in worker.loaded.engines if seller
+    edit = editing.AdEdit(changes, seller, has_statistics)
+    ad = await request.edit(
+        lambda transaction: editing.put_ad(transaction, worker.store, ad_id, edit, request.now),
+        describe=lambda ad: (ad.first("advertiser_id"), None),
     )
-
-    def change(transaction: Transaction) -> TableRow:
-        if seller and not editing.find_ad(transaction, worker.store, ad_id, seller):
-            sellers.check_new_id(transaction, seller, ad_id, has_statistics)
-        return editing.put_ad(transaction, worker.store, ad_id, changes, seller, request.now)
-
-    ad = await request.edit(change, describe=lambda ad: (ad.first("advertiser_id"), None))
-    return _written(request, {ad_id: ad})[0]
+    return (await _shown(request, {ad_id: ad}))[0]
 
 
 @delete(_AD_PATH, summary="Remove an ad")
@@ -116,10 +115,13 @@ async def delete_ad(request: ApiRequest, id: FromPath[str]) -> None:
     )
 
 
-def _written(request: ApiRequest, ads: dict[str, TableRow]) -> list[dict[str, Any]]:
+async def _shown(request: ApiRequest, ads: dict[str, TableRow]) -> list[dict[str, Any]]:
+    """Returns ads as the caller may see them."""
     kinds = _feature_kinds(request.worker)
     if request.seller:
         ads = {ad_id: ad.only(sellers.READABLE) for ad_id, ad in ads.items()}
+    elif any("review" in ad.labels for ad in ads.values()):
+        await asyncio.to_thread(note_reading, request.worker.state.database, ads)
     return [{"ad_id": ad_id} | ad.written(kinds) for ad_id, ad in ads.items()]
 
 

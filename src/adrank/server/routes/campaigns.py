@@ -139,7 +139,11 @@ async def delete_campaign(
 ) -> None:
     store = request.worker.store
     named = _in_path(advertiser_id, campaign_id)
-    await request.edit(lambda transaction: editing.delete_campaign(transaction, store, named, request.now))
+    await request.edit(
+        lambda transaction: editing.delete_campaign(
+            transaction, store, named, bool(request.seller), request.now
+        )
+    )
 
 
 def _in_path(advertiser_id: str, campaign_id: str) -> CampaignId:

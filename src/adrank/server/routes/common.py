@@ -14,7 +14,7 @@ from msgspec import Struct
 from adrank.catalog.api_keys import ApiKey
 from adrank.catalog.changes import Change, record_change
 from adrank.catalog.ids import check_id
-from adrank.core.errors import Forbidden, InputError, NotFound, Unavailable
+from adrank.core.errors import Conflict, Forbidden, InputError, NotFound, Unavailable
 from adrank.decision.request import read_request
 from adrank.io.database.connection import Reader, Transaction
 from adrank.io.limits import MAX_ID_LENGTH
@@ -24,7 +24,7 @@ from adrank.server.worker import Worker
 
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1_000
-_STATUSES: dict[type, int] = {NotFound: 404, Forbidden: 403}
+_STATUSES: dict[type, int] = {NotFound: 404, Forbidden: 403, Conflict: 409}
 
 After = Annotated[
     str,

@@ -18,20 +18,20 @@ from adrank.server.routes.common import ApiRequest
 from adrank.server.settings import MAX_EVENTS, MAX_ORDER_ITEMS
 from adrank.server.worker import Worker
 
-Name = Annotated[str, Meta(max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
+Words = Annotated[str, Meta(max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
 Id = Annotated[str, Meta(max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")] | int
 Quantity = Annotated[float, Meta(gt=0, le=1_000_000)]
 # ISO 8601, or Unix seconds. Without a zone it is in the server's.
-Time = datetime | float
+EventTime = datetime | float
 
 
 class TokenEvent(Struct, tag_field="type", forbid_unknown_fields=True):
     token: str
     value: Annotated[float, Meta(ge=0, le=MAX_MONEY, description="A conversion's.")] | None = None
-    order_id: Name | int | None = None
+    order_id: Words | int | None = None
     user_agent: Annotated[str, Meta(description="The visitor's, to tell known bots.")] | None = None
-    ip: Annotated[Name, Meta(description="The visitor's, for the limits on one address.")] | None = None
-    time: Time | None = None
+    ip: Annotated[Words, Meta(description="The visitor's, for the limits on one address.")] | None = None
+    time: EventTime | None = None
 
 
 class ImpressionEvent(TokenEvent, tag="impression"):
@@ -57,7 +57,7 @@ class PurchaseEvent(Struct, tag_field="type", tag="purchase", forbid_unknown_fie
     user_id: Id
     order_id: Id
     items: Annotated[list[Item], Meta(min_length=1, max_length=MAX_ORDER_ITEMS)]
-    time: Time | None = None
+    time: EventTime | None = None
     log_user: Annotated[bool, Meta(description="False credits it to no click.")] = True
 
 
@@ -67,12 +67,12 @@ class ReturnedItem(Struct, forbid_unknown_fields=True):
 
 
 class RefundEvent(Struct, tag_field="type", tag="refund", forbid_unknown_fields=True):
-    """Without `items`, it gives back the whole order."""
+    """Without `items`, it gives back the whole order. Its `time` changes nothing."""
 
     order_id: Id
     refund_id: Id
     items: Annotated[list[ReturnedItem], Meta(min_length=1, max_length=MAX_ORDER_ITEMS)] | None = None
-    time: Time | None = None
+    time: EventTime | None = None
 
 
 SentEvent = ImpressionEvent | ClickEvent | ConversionEvent | PurchaseEvent | RefundEvent
@@ -128,8 +128,10 @@ def _purchase(worker: Worker, event: PurchaseEvent, now: float) -> Purchase:
         name = as_id(item.product_id)
         if item.quantity * item.price > MAX_MONEY:
             raise InputError(f"The item {name!r} comes to over {MAX_MONEY:,}. Check its price and quantity.")
-        advertiser = as_id(item.advertiser_id) or worker.advertiser_of(name)
-        items.append(PurchasedItem(name, item.quantity, to_micros(item.price), advertiser))
+        price = to_micros(item.price)
+        items.append(
+            PurchasedItem(name, item.quantity, price, as_id(item.advertiser_id), worker.advertiser_of(name))
+        )
     return Purchase(
         order=as_id(event.order_id),
         viewer=worker.codec.pseudonym("user", as_id(event.user_id)) if event.log_user else 0,
@@ -139,7 +141,7 @@ def _purchase(worker: Worker, event: PurchaseEvent, now: float) -> Purchase:
     )
 
 
-def _seconds(worker: Worker, time: Time) -> float:
+def _seconds(worker: Worker, time: EventTime) -> float:
     if isinstance(time, datetime):
         return time.replace(tzinfo=time.tzinfo or worker.state.calendar.zone).timestamp()
     return time

@@ -143,8 +143,8 @@ def _find(request: ApiRequest, reader: Reader, quoted_name: str) -> Product:
 
 async def _put(request: ApiRequest, products: list[ProductChanges]) -> list[Product]:
     def describe(records: list[Product]) -> tuple[str | None, Any]:
-        advertisers = {product.advertiser for product in records}
-        return (advertisers.pop() or None if len(advertisers) == 1 else None), None
+        advertisers = {product.advertiser or None for product in records}
+        return (advertisers.pop() if len(advertisers) == 1 else None), None
 
     changes = await asyncio.to_thread(_by_id, products)
     store = request.worker.store
