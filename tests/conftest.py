@@ -11,6 +11,28 @@ import adrank
 from adrank.cli.main import main
 from adrank.simulate.traffic import simulate
 
+# Files run in this order, and then the rest. While one process compiles the kernels of training, the other
+# has work that needs none of them, and finds them cached afterwards. No long file comes last.
+FIRST = (
+    *(
+        "training/test_methods",
+        "keywords/",
+        "social/test_seeds",
+        "server/test_campaigns",
+        "server/test_billing",
+    ),
+    *("server/", "training/", "test_manual", "features/", "decision/", "cli/", "social/", "evaluation/"),
+)
+
+
+def pytest_collection_modifyitems(items):
+    def turn(item):
+        return next(
+            (number for number, name in enumerate(FIRST) if f"tests/{name}" in item.nodeid), len(FIRST)
+        )
+
+    items.sort(key=lambda item: (turn(item), item.path))
+
 
 @pytest.fixture(scope="session")
 def market():
