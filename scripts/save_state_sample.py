@@ -54,7 +54,12 @@ def main(folder):
         events = [{"type": "impression", "token": token} for token in tokens[:3]]
         events += [{"type": "click", "token": token} for token in tokens[:2] + tokens[3:4]]
         events += [{"type": "conversion", "token": tokens[0], "value": 12.5, "order_id": "o1"}]
-        http.post("/v1/events", json={"events": events})
+        product = {"advertiser_id": "acme", "title": "Hat", "price": 9.5, "variants": ["hat-s"]}
+        http.put("/v1/products/hat", json=product)
+        items = [{"product_id": "a", "quantity": 3, "price": 2}, {"product_id": "hat-s", "price": 9.5}]
+        events += [{"type": "purchase", "user_id": "u1", "order_id": "o2", "items": items}]
+        events += [{"type": "refund", "order_id": "o2", "refund_id": "r1", "items": [{"product_id": "a"}]}]
+        http.post("/v1/events", json={"events": events}).raise_for_status()
     credit_click(state, tokens[1], "test")
     state.back_up(TARGET)
     answers = {"now": NOW, "tokens": tokens, "spend": spending(state.database, ["day", "campaign"])}

@@ -74,6 +74,28 @@ def test_a_state_of_every_format_opens_whole(name, restore, start):
     assert server.put("a")["total_budget"] == 5
 
 
+def test_a_purchase_replaces_a_conversion_of_format_1(restore, start, ledger):
+    restore("ledger-1-log-1", ledger)
+    server = start(ledger, currency="EUR")
+    assert server.report("ad", "sales")["a"] == [12.5]
+    assert server.send("click", server.rank(user_id="u2")[0]) == ["accepted"]
+    items = [{"product_id": "a", "price": 3}]
+    server.send_events({"type": "purchase", "user_id": "u2", "order_id": "o1", "items": items})
+    assert server.report("ad", "orders", "sales")["a"] == [1, 3]
+    assert server.call("GET", "reports")["currency"] == "EUR"
+
+
+def test_orders_and_products_of_format_2_open_whole(restore, start):
+    restore("ledger-2-log-1")
+    server = start()
+    assert server.report("ad", "sales")["a"] == [12.5 + 2 * 2]
+    server.send_events(
+        {"type": "refund", "order_id": "o2", "refund_id": "r2", "items": [{"product_id": "a"}]}
+    )
+    assert server.report("ad", "sales")["a"] == [12.5 + 2]
+    assert server.call("GET", "products/hat-s")["price"] == 9.5
+
+
 def test_a_campaign_that_spanned_advertisers_becomes_one_for_each(restore, start, ledger):
     """Of a total of 10 and a daily 4, acme spent 1.2, bolt 0.4 and cove 0.2. Cove and dune have no ads."""
     answers = restore("shared-campaign", ledger)

@@ -35,9 +35,8 @@ class Line(Struct, omit_defaults=True):
     def is_advertised_by(self, click: UserClick) -> bool:
         """Says whether a click was on an ad for this product. Another advertiser's may only share its id."""
         owners = click.owners
-        has_its_advertiser = self.advertiser in ("", owners.advertiser) or owners.advertiser.startswith(
-            STAND_IN
-        )
+        has_no_advertiser = owners.advertiser.startswith(STAND_IN)
+        has_its_advertiser = has_no_advertiser or self.advertiser in ("", owners.advertiser)
         if owners.product:
             return owners.product in (self.product, self.item) and (has_its_advertiser or self.is_guess)
         # In a table without `ad_id`, an ad's id is its product's.
@@ -64,7 +63,7 @@ class Sale(NamedTuple):
 
 
 class Order(Struct, omit_defaults=True):
-    """Its refunds and its conversions may come before its purchase."""
+    """All that has been sent about one order. Its refunds and conversions may come before its purchase."""
 
     lines: list[Line] = []
     refunds: dict[str, list[RefundedItem] | None] = {}  # by id; None gives back all of the order
@@ -106,9 +105,8 @@ class Order(Struct, omit_defaults=True):
                 yield Sale(line.click.owners, halo_sales=amount)
         for conversion in self.conversions:
             if not self.replaces(conversion):
-                yield Sale(
-                    conversion.owners, orders=1, sales=0 if self._is_all_refunded else conversion.value
-                )
+                value = 0 if self._is_all_refunded else conversion.value
+                yield Sale(conversion.owners, orders=1, sales=value)
 
     @property
     def _is_all_refunded(self) -> bool:
@@ -119,25 +117,16 @@ class Order(Struct, omit_defaults=True):
         if self._is_all_refunded:
             return [0.0] * len(self.lines)
         kept = [line.quantity for line in self.lines]
-        refunded: dict[tuple[str, str], float] = defaultdict(float)
-        for refund_id in sorted(self.refunds):
-            for item in self.refunds[refund_id] or ():
-                refunded[item.item, item.product] += item.quantity
         by_item = defaultdict(list)
         by_product = defaultdict(list)
         for number, line in enumerate(self.lines):
             by_item[line.item].append(number)
             by_product[line.product].append(number)
-
-        def take_off(names: tuple[str, str], numbers: list[int]) -> None:
-            for number in numbers:
-                taken = min(kept[number], refunded[names])
+        refunded = [item for _, items in sorted(self.refunds.items()) for item in items or ()]
+        for item in sorted(refunded, key=lambda item: item.item not in by_item):
+            quantity = item.quantity
+            for number in by_item.get(item.item) or by_product[item.product]:
+                taken = min(kept[number], quantity)
                 kept[number] -= taken
-                refunded[names] -= taken
-
-        for item_id, product_id in refunded:
-            take_off((item_id, product_id), by_item[item_id])
-        for item_id, product_id in refunded:
-            if not by_item[item_id]:
-                take_off((item_id, product_id), by_product[product_id])
+                quantity -= taken
         return kept

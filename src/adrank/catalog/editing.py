@@ -89,9 +89,7 @@ def put_ad(transaction: Transaction, store: AdStore, ad_id: str, edit: AdEdit, n
         sellers.check_new_id(transaction, seller, ad_id, edit.has_statistics)
     if seller:
         ad = sellers.as_written_by(transaction, seller, old, ad)
-    origin = (
-        _origin_of_edited(ad_id, stored, ad) if stored else _origin_of_new(transaction, ad_id, ad, seller)
-    )
+    origin = _origin_of_edited(ad_id, stored, ad) if stored else _origin_of_new(transaction, ad_id, ad, edit)
     if "review" in changes.named:
         take_verdict(transaction, ad_id, old, ad)
     if "approved_url" not in changes.named:
@@ -109,11 +107,11 @@ def put_ad(transaction: Transaction, store: AdStore, ad_id: str, edit: AdEdit, n
     return ad.updated(campaign.terms())
 
 
-def _origin_of_new(reader: Reader, ad_id: str, ad: TableRow, seller: str | None) -> Origin:
+def _origin_of_new(reader: Reader, ad_id: str, ad: TableRow, edit: AdEdit) -> Origin:
     """An id that was a seller's stays that seller's, whoever uses it again."""
     former = former_owners(reader, [ad_id]).get(ad_id, AdOwner("", Origin.OPERATOR))
     former.check_given_to(ad.first("advertiser_id"), ad_id)
-    return Origin.SELLER if seller or former.origin != Origin.OPERATOR else Origin.OPERATOR
+    return Origin.SELLER if edit.seller or former.origin != Origin.OPERATOR else Origin.OPERATOR
 
 
 def _origin_of_edited(ad_id: str, stored: StoredAd, ad: TableRow) -> Origin:

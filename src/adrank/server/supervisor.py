@@ -195,12 +195,12 @@ class Supervisor:
         """Says whether the ads have changed too much since they were indexed."""
         stale = stale_index(reader)
         now = self.settings.clock()
-        if stale.seq <= deployed.seq:
+        is_stale = stale.seq > deployed.seq
+        is_due = is_stale and (stale.is_final or now > self._fresh_at + SYNC_SECONDS)
+        if is_due or not is_stale:
             self._fresh_at = now
-        elif stale.is_final or now > self._fresh_at + SYNC_SECONDS:
-            return True
         edited, reworded = count_edits(reader, deployed.seq)
-        return edited > MAX_EDITS or reworded > self._max_text_edits
+        return is_due or edited > MAX_EDITS or reworded > self._max_text_edits
 
     def _indexed(self, name: str, ads: StoredAds, with_terms: Table, warming: bool) -> str:
         """Returns a file in which a model has these ads. Workers map it, so it has the current format."""
