@@ -88,8 +88,9 @@ def credit(
     transaction.insert(entries, [reversal])
     count_in_months(transaction, [reversal], rules.calendar)
     owners = Owners.from_row(click)
-    budgets = Budgets(transaction, [Payer.from_owners(owners)])
-    budgets.charge(Payer.from_owners(owners), -click.charged, -click.from_balance)
+    payer = Payer.from_owners(owners)
+    budgets = Budgets(transaction, [payer])
+    budgets.charge(payer, -click.charged, -click.from_balance)
     budgets.write(transaction)
     sums = _NewSums()
     sums[owners] |= {"clicks": -1, "spend": -click.charged, "credited": click.charged}

@@ -14,8 +14,7 @@ from adrank.catalog.ads import StoredAd, as_served, live_fields
 from adrank.catalog.campaigns import campaigns_since
 from adrank.catalog.ids import campaign_keys, keys_of_campaigns
 from adrank.catalog.products import find_products
-from adrank.core.keys import KeyIndex, key_of, keys_of, rows_by_key
-from adrank.core.ragged import take_runs
+from adrank.core.keys import KeyIndex, RowsByKey, key_of, keys_of
 from adrank.core.table import Table
 from adrank.io import container
 from adrank.io.atomic import replacing
@@ -55,14 +54,9 @@ class _WholeTable:
         return self._keys[column]
 
     @cached_property
-    def _by_product(self) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
+    def by_product(self) -> RowsByKey:
         keys = self.keys("product_id")
-        return rows_by_key(np.flatnonzero(keys), keys)
-
-    def rows_for_products(self, names: Collection[str]) -> np.ndarray:
-        index, offsets, rows = self._by_product
-        numbers = index.find(keys_of(names))
-        return rows[take_runs(offsets, numbers[numbers >= 0])[1]]
+        return RowsByKey(np.flatnonzero(keys), keys)
 
     def rows_matching(self, query: AdQuery) -> np.ndarray:
         matches = np.ones(len(self.ads.table), bool)
@@ -142,7 +136,7 @@ class AdStore:
         ads = {row.ad: StoredAd.from_row(row) for row in reader.rows_among(_BY_PRODUCT, names)}
         whole = self._whole(reader)
         if names and whole.ads.table.has("product_id"):
-            listed = rows_by_id(whole.ads.table, whole.rows_for_products(names).tolist())
+            listed = rows_by_id(whole.ads.table, whole.by_product.with_any(keys_of(names)).tolist())
             ads |= {ad_id: StoredAd(listed[ad_id]) for ad_id in _unedited(reader, listed)}
         return ads
 

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from adrank.core.kernels import kernel, leaf
 from adrank.core.prefetch import prefetch
-from adrank.core.ragged import INDEX, group_by
+from adrank.core.ragged import INDEX, group_by, take_runs
 
 KEY = np.uint64
 # The key of a blank value. It is never counted and never found.
@@ -90,11 +90,23 @@ class KeyIndex(Struct, dict=True):
         return self.keys.data, self.slots.data
 
 
-def rows_by_key(rows: np.ndarray, keys: np.ndarray) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
-    """Returns the distinct keys of some rows, where each key's rows start, and the rows in that order."""
-    index, numbers = KeyIndex.empty().extended(keys[rows])
-    offsets, order = group_by(numbers.astype(INDEX), len(index))
-    return index, offsets, rows[order]
+class RowsByKey:
+    """Finds those of some rows that have a key. `keys` has the key of every row, chosen or not."""
+
+    def __init__(self, rows: np.ndarray, keys: np.ndarray) -> None:
+        self.index, numbers = KeyIndex.empty().extended(keys[rows])
+        self._offsets, order = group_by(numbers.astype(INDEX), len(self.index))
+        self._rows = rows[order]
+
+    def with_key(self, key: int) -> np.ndarray:
+        number = self.index.get(key)
+        if number < 0:
+            return self._rows[:0]
+        return self._rows[self._offsets[number] : self._offsets[number + 1]]
+
+    def with_any(self, keys: np.ndarray) -> np.ndarray:
+        numbers = self.index.find(keys)
+        return self._rows[take_runs(self._offsets, numbers[numbers >= 0])[1]]
 
 
 @leaf

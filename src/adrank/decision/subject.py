@@ -23,8 +23,11 @@ class Product(NamedTuple):
 
     key: int  # its own, or its ad's if that has no product id
     row: int  # of an ad for it, in the live inventory, or -1
-    categories: list[str]
     text: TableRow
+
+    @property
+    def categories(self) -> list[str]:
+        return self.text.labels.get("categories", [])
 
 
 class Subject(NamedTuple):
@@ -47,7 +50,7 @@ def find_product(engine: Engine, product_id: Id | None, in_catalog: TableRow | N
         segment, ad = engine.inventory.locate(row)
         key = segment.delivery.products.item(ad) or segment.delivery.ads.item(ad)
         text = TableRow.at(segment.ads, ad)
-    return None if text is None else Product(key, row, text.labels.get("categories", []), text)
+    return None if text is None else Product(key, row, text)
 
 
 def product_subject(engine: Engine, product: Product | None) -> Subject:

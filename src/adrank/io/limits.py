@@ -10,7 +10,7 @@ MAX_LINE_BYTES = 32_000_000
 MAX_COLUMNS = 16_384
 MAX_JSON_DEPTH = 32
 MAX_XML_DEPTH = 64
-# Of an id in a feed, or over HTTP.
+# Of an id over HTTP, or on the command line.
 MAX_ID_LENGTH = 256
 # Of an id that a seller or its feed chooses. The ids of one row of totals must fit a key of PostgreSQL.
 MAX_ID_BYTES = 256

@@ -94,7 +94,7 @@ class State:
         """Opens a state folder for a server, and makes what is missing."""
         folder = Path(folder)
         calendar = Calendar(zone or "UTC")
-        first_currency = Currency.from_code(currency or DEFAULT_CURRENCY.code)
+        first_currency = Currency.from_code(currency) if currency else DEFAULT_CURRENCY
         if ledger and not is_postgres(ledger):
             raise InputError("The ledger's address must start with postgresql://. Leave it out for SQLite.")
         if not is_state(folder) and any(any(folder.glob(f"{name}/*")) for name in _FOLDERS):

@@ -29,7 +29,7 @@ def is_active(status: str) -> bool | None:
     deciding_words = words.difference(_STATUS_QUALIFIERS.split())
     if deciding_words and deciding_words.issubset(_ACTIVE.split()):
         return True
-    # A shop's status may speak of stock, but a number other than 0 or 1 is a code of its own.
+    # A shop's status may be `In stock` or `Sold out`.
     return can_be_sold(status) if "stock" in words or "sold" in words else None
 
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adrank.core.keys import KeyIndex, key_of, rows_by_key
+from adrank.core.keys import RowsByKey, key_of
 from adrank.core.money import NO_MONEY
 from adrank.core.packed import pack
-from adrank.core.ragged import INDEX, take_runs
+from adrank.core.ragged import INDEX
 from adrank.features.categories import subcategories
 from adrank.features.documents import ad_document
 from adrank.features.encoded import NOBODY
@@ -73,24 +73,18 @@ class Segment:
 
     def reprice_campaigns(self, keys: np.ndarray, bids: np.ndarray) -> None:
         """Notes that these campaigns now have these bids for their ads that have none."""
-        campaigns, offsets, rows = self._ads_without_bids
-        numbers = campaigns.find(keys)
-        self.has_bids |= bool((bids[numbers >= 0] != NO_MONEY).any())
-        self._mark_repriced(rows[take_runs(offsets, numbers[numbers >= 0])[1]])
+        has_such_ads = self._ads_without_bids.index.find(keys) >= 0
+        self.has_bids |= bool((bids[has_such_ads] != NO_MONEY).any())
+        self._mark_repriced(self._ads_without_bids.with_any(keys))
 
     @cached_property
-    def _ads_without_bids(self) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
+    def _ads_without_bids(self) -> RowsByKey:
         rows = np.flatnonzero(self.delivery.bids[: len(self.ads)] == NO_MONEY)
-        return rows_by_key(rows, self.delivery.campaigns)
-
-    def rows_of_product(self, key: int) -> np.ndarray:
-        products, offsets, rows = self._ads_by_product
-        number = products.get(key)
-        return rows[offsets[number] : offsets[number + 1]] if number >= 0 else rows[:0]
+        return RowsByKey(rows, self.delivery.campaigns)
 
     @cached_property
-    def _ads_by_product(self) -> tuple[KeyIndex, np.ndarray, np.ndarray]:
-        return rows_by_key(np.flatnonzero(self.delivery.products), self.delivery.products)
+    def ads_by_product(self) -> RowsByKey:
+        return RowsByKey(np.flatnonzero(self.delivery.products), self.delivery.products)
 
     @cached_property
     def subcategories(self) -> dict[int, list[int]]:
@@ -149,7 +143,7 @@ class LiveInventory:
     def row_of_product(self, key: int) -> int:
         """Returns the row of an ad for a product, or else of the ad with this id, or -1."""
         for segment in reversed(self.segments):
-            for row in segment.rows_of_product(key).tolist():
+            for row in segment.ads_by_product.with_key(key).tolist():
                 if not segment.delivery.flags.item(row) & REMOVED:
                     return segment.first_row + row
         return self.row_of(key)

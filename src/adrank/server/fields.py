@@ -28,6 +28,7 @@ _STATUSES = ("status", "campaign_status")
 
 Text = Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)]
 Name = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
+Words = Annotated[str, Meta(max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
 Money = Annotated[float, Meta(ge=0, le=MAX_MONEY)]
 Count = Annotated[int, Meta(ge=0, le=10**9)]
 Time = Name | Annotated[float, Meta(ge=0, le=2e14)]

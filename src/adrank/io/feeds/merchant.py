@@ -36,7 +36,7 @@ MERCHANT = Schema("products", ["product_id"], _KINDS, {name: _with_prefixed(name
 
 
 def merchant_variants(rows: Rows) -> pl.DataFrame:
-    in_stock = rows.in_stock("availability")
+    in_stock = pl.repeat(True, rows.values.height, eager=True)
     for name in rows.values.columns:
         if name in STOCK_COLUMNS:
             in_stock &= _stock_column(rows, name)

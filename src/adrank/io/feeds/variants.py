@@ -13,7 +13,7 @@ from adrank.io.cells import Cells
 from adrank.io.frames import Frame
 from adrank.io.raw import ROW, RawTable
 from adrank.io.statuses import is_active
-from adrank.io.stock import STOCK_COLUMNS, can_be_sold
+from adrank.io.stock import can_be_sold
 
 FIELDS = ("advertiser_id", "title", "description", "url", "image_url", "brand", "categories", "currency")
 IS_DRAFT = "is_draft"
@@ -30,8 +30,9 @@ class Rows:
         self._headers = frame.files[0]["columns"]
 
     def __getitem__(self, name: str) -> pl.Series:
-        blank = pl.repeat(None, self.values.height, dtype=pl.String, eager=True)
-        return self.values.get_column(name, default=blank.alias(name))
+        if name in self.values:
+            return self.values[name]
+        return pl.repeat(None, self.values.height, dtype=pl.String, eager=True).alias(name)
 
     def cells(self, name: str) -> Cells:
         """Returns a column in the form that names a row in an error."""
@@ -79,8 +80,7 @@ class Rows:
 
     def in_stock(self, name: str) -> pl.Series:
         remedy = "Write in_stock or out_of_stock."
-        column = name if name in STOCK_COLUMNS else "availability"
-        return self.answers(name, lambda word: can_be_sold(word, column), remedy)
+        return self.answers(name, lambda word: can_be_sold(word, name), remedy)
 
     def is_draft(self) -> pl.Series:
         remedy = "Write active or draft."

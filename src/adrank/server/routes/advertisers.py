@@ -12,8 +12,7 @@ from adrank.catalog.advertisers import Advertiser, find_advertiser, list_adverti
 from adrank.core.errors import InputError
 from adrank.core.money import MAX_MONEY, MICROS, to_micros
 from adrank.decision.request import as_id
-from adrank.io.limits import MAX_ID_LENGTH
-from adrank.server.fields import Name, check_status
+from adrank.server.fields import Name, Words, check_status
 from adrank.server.routes.common import (
     DEFAULT_PAGE_SIZE,
     After,
@@ -27,7 +26,6 @@ from adrank.server.routes.common import (
 ADVERTISER_PATH = "/v1/advertisers/{advertiser_id:str}"
 
 Billing = Literal["prepaid", "postpaid"]
-Words = Annotated[str, Meta(max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
 
 
 class AdvertiserChanges(Struct, forbid_unknown_fields=True):

@@ -13,12 +13,11 @@ from adrank.core.money import MAX_MONEY, to_micros
 from adrank.decision.request import as_id
 from adrank.io.limits import MAX_ID_LENGTH
 from adrank.server.events import BACKEND_SECONDS, Hit
-from adrank.server.fields import Money
+from adrank.server.fields import Money, Words
 from adrank.server.routes.common import ApiRequest
 from adrank.server.settings import MAX_EVENTS, MAX_ORDER_ITEMS
 from adrank.server.worker import Worker
 
-Words = Annotated[str, Meta(max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
 Id = Annotated[str, Meta(max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")] | int
 Quantity = Annotated[float, Meta(gt=0, le=1_000_000)]
 # ISO 8601, or Unix seconds. Without a zone it is in the server's.
